@@ -1,0 +1,66 @@
+package chainsink
+
+import "time"
+
+// An Event is something that a task did or saw: [HeadSeen], [Inserted], [Pruned], [Fault] or
+// [Standby]. [Config.OnEvent] receives them.
+type Event interface {
+	event()
+}
+
+// HeadSeen is sent each time a task has polled the head and read its cursors.
+type HeadSeen struct {
+	Task TaskID
+	Head uint64
+	// Destinations are those that the task moves.
+	Destinations []Position
+}
+
+// Position is how far a destination has come.
+type Position struct {
+	Name string
+	// Start is its first height, Next the first that it has not indexed, and End the first that it
+	// may not index yet, because of the head, its confirmations or its stop.
+	Start, Next, End uint64
+}
+
+// Inserted is sent after a commit that moved cursors forward.
+type Inserted struct {
+	Task  TaskID
+	Range Range
+	// Rows counts the rows by destination. Every destination that moved has an entry.
+	Rows map[string]int
+	// Bytes is how much was loaded.
+	Bytes int
+	// Load is the time spent loading and decoding, summed over loads that may have overlapped.
+	// Insert is how long the transaction took.
+	Load, Insert time.Duration
+}
+
+// Pruned is sent after a commit that undid a reorg.
+type Pruned struct {
+	Task         TaskID
+	Destinations []string
+	// Range is the heights undone, and its length the depth of the reorg.
+	Range Range
+}
+
+// Fault is sent for an error or a stall.
+type Fault struct {
+	Task TaskID
+	Err  error
+	// Fatal is false if the task will try again. It is true for a [DestinationError] even if
+	// [Config.OnError] chooses to carry on.
+	Fatal bool
+}
+
+// Standby is sent each time a task finds that another replica holds its lease.
+type Standby struct {
+	Task TaskID
+}
+
+func (HeadSeen) event() {}
+func (Inserted) event() {}
+func (Pruned) event()   {}
+func (Fault) event()    {}
+func (Standby) event()  {}
