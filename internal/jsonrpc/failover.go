@@ -1,0 +1,229 @@
+package jsonrpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/chainsink/chainsink"
+)
+
+const (
+	// An endpoint is set aside for minRest, and for twice as long each time that it fails again.
+	minRest = time.Second
+	maxRest = time.Minute
+
+	// identifyGrace is how long Network waits for the other endpoints once one has answered.
+	identifyGrace = 2 * time.Second
+)
+
+// health is what the client knows of an endpoint. Client.mu guards it.
+type health struct {
+	identified bool
+	busy       int
+	rest       time.Duration
+	restUntil  time.Time
+}
+
+// networkError reports endpoints on different networks, which no failover may hide.
+type networkError struct{ error }
+
+// Do runs work on the least busy endpoint and, while it fails, on each of the others. An endpoint
+// that fails where another succeeds is set aside for a while.
+func (c *Client) Do(ctx context.Context, work func(*Endpoint) error) error {
+	order := c.order()
+	var errs []error
+	for _, endpoint := range order {
+		err := c.run(ctx, endpoint, work)
+		if err == nil {
+			for i, err := range errs {
+				c.setAside(order[i], err)
+			}
+			c.restore(endpoint)
+			return nil
+		}
+		if ctx.Err() != nil || errors.As(err, new(networkError)) {
+			return err
+		}
+		errs = append(errs, err)
+	}
+	return mostHopeful(errs)
+}
+
+// Highest returns the head of the chain as head reports it. If the chosen endpoint is below the
+// last result, the others are asked too, and those behind the best are set aside.
+func (c *Client) Highest(ctx context.Context, head func(*Endpoint) (chainsink.Header, error)) (chainsink.Header, error) {
+	var best chainsink.Header
+	var leader *Endpoint
+	err := c.Do(ctx, func(e *Endpoint) (err error) {
+		best, err = head(e)
+		leader = e
+		return err
+	})
+	if err != nil {
+		return chainsink.Header{}, err
+	}
+	c.mu.Lock()
+	last := c.head
+	c.mu.Unlock()
+
+	first := leader
+	for _, other := range c.order() {
+		if best.Height >= last || other == first || c.resting(other) {
+			continue
+		}
+		err := c.run(ctx, other, func(e *Endpoint) error {
+			header, err := head(e)
+			if err == nil && header.Height > best.Height {
+				c.setAside(leader, fmt.Errorf("it is %d blocks behind %s", header.Height-best.Height, e))
+				best, leader = header, e
+			}
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			c.setAside(other, err)
+		}
+	}
+	c.mu.Lock()
+	c.head = best.Height
+	c.mu.Unlock()
+	return best, nil
+}
+
+// Network returns what [Config.Identify] says of the endpoints, and a permanent error if they
+// differ. One that does not answer now is checked before its first use.
+func (c *Client) Network(ctx context.Context) (string, error) {
+	asking, cancel := context.WithCancel(ctx)
+	defer cancel()
+	grace := time.AfterFunc(time.Hour, cancel)
+	defer grace.Stop()
+
+	errs := make([]error, len(c.endpoints))
+	var group sync.WaitGroup
+	for i, endpoint := range c.endpoints {
+		group.Go(func() {
+			if errs[i] = c.identify(asking, endpoint); errs[i] == nil {
+				grace.Reset(identifyGrace)
+			}
+		})
+	}
+	group.Wait()
+
+	for _, err := range errs {
+		if errors.As(err, new(networkError)) {
+			return "", err
+		}
+	}
+	if !slices.Contains(errs, nil) {
+		return "", mostHopeful(errs)
+	}
+	for i, err := range errs {
+		if err != nil {
+			c.setAside(c.endpoints[i], err)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.network, nil
+}
+
+func (c *Client) identify(ctx context.Context, e *Endpoint) error {
+	network, err := c.config.Identify(ctx, e)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.identifier == nil {
+		c.network, c.identifier = network, e
+	}
+	e.health.identified = network == c.network
+	if !e.health.identified {
+		return chainsink.Permanent(networkError{fmt.Errorf(
+			"%s is on network %s, but %s gave network %s: every URL must be a node of the same chain",
+			e, network, c.identifier, c.network)})
+	}
+	return nil
+}
+
+func (c *Client) run(ctx context.Context, e *Endpoint, work func(*Endpoint) error) (err error) {
+	c.mu.Lock()
+	e.health.busy++
+	identified := e.health.identified || c.config.Identify == nil
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		e.health.busy--
+		if errors.Is(err, ErrUnavailable) {
+			e.health.identified = false // Another node may come up at its address.
+		}
+	}()
+	if !identified {
+		if err := c.identify(ctx, e); err != nil {
+			return err
+		}
+	}
+	return work(e)
+}
+
+// order returns the endpoints from the most to the least fit for the next piece of work.
+func (c *Client) order() []*Endpoint {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	order := slices.Concat(c.endpoints[c.turn:], c.endpoints[:c.turn])
+	c.turn = (c.turn + 1) % len(order)
+	now := time.Now()
+	slices.SortStableFunc(order, func(a, b *Endpoint) int {
+		return cmp.Or(
+			cmp.Compare(max(a.health.restUntil.Sub(now), 0), max(b.health.restUntil.Sub(now), 0)),
+			cmp.Compare(a.health.busy, b.health.busy))
+	})
+	return order
+}
+
+func (c *Client) resting(e *Endpoint) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Now().Before(e.health.restUntil)
+}
+
+func (c *Client) setAside(e *Endpoint, why error) {
+	c.mu.Lock()
+	now := time.Now()
+	if now.Before(e.health.restUntil) {
+		c.mu.Unlock()
+		return
+	}
+	if now.Sub(e.health.restUntil) > maxRest {
+		e.health.rest = 0
+	}
+	rest := min(max(2*e.health.rest, minRest), maxRest)
+	e.health.rest, e.health.restUntil = rest, now.Add(rest)
+	c.mu.Unlock()
+	c.config.Logger.Warn("setting an endpoint aside", "endpoint", e.index+1, "for", rest, "error", why)
+}
+
+// restore ends the rest of an endpoint that has just served. Its next rest is still a longer one.
+func (c *Client) restore(e *Endpoint) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if now := time.Now(); now.Before(e.health.restUntil) {
+		e.health.restUntil = now
+	}
+}
+
+// mostHopeful picks the error to report when every endpoint failed. It prefers one that may pass,
+// so that a pruned node does not end a run while the archive node is merely down.
+func mostHopeful(errs []error) error {
+	for _, passing := range []error{chainsink.ErrNotReached, ErrUnavailable} {
+		if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, passing) }); i >= 0 {
+			return errs[i]
+		}
+	}
+	return errs[max(0, slices.IndexFunc(errs, func(err error) bool { return !errors.Is(err, chainsink.ErrPruned) }))]
+}
