@@ -82,14 +82,5 @@ func TestHeadsAndTraces(t *testing.T) {
 	var trace struct{ Type, Value string }
 	require.NoError(t, dial(t, chain.URL).Client().Call(&trace, "debug_traceTransaction", tx.Hash(), map[string]string{"tracer": "callTracer"}))
 	assert.Equal(t, "CALL 0x5", trace.Type+" "+trace.Value)
-	// The node confirms a subscription before it is in place, so it may miss the first blocks.
-	for {
-		select {
-		case head := <-heads:
-			assert.Positive(t, head.Number.Uint64())
-			return
-		default:
-			mine(t, chain)
-		}
-	}
+	assert.Equal(t, uint64(1), (<-heads).Number.Uint64())
 }
