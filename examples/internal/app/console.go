@@ -50,13 +50,12 @@ func (c *console) Level() slog.Level {
 	return c.level
 }
 
-// Write puts lines above the bar.
+// Write puts lines in place of the bar, which the next event draws again.
 func (c *console) Write(lines []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bar != nil {
 		_ = c.bar.Clear()
-		defer c.bar.RenderBlank() //nolint:errcheck // as with a log line, there is nowhere to report it
 	}
 	return c.out.Write(lines)
 }
@@ -105,7 +104,9 @@ func (c *console) draw() {
 	if c.bar == nil {
 		return
 	}
-	c.bar.ChangeMax64(int64(total))
+	if c.bar.GetMax64() != int64(total) { // this draws, and so would throttle the next line
+		c.bar.ChangeMax64(int64(total))
+	}
 	_ = c.bar.Set64(int64(total - left))
 	if left == 0 {
 		c.caughtUp = true
