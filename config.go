@@ -29,7 +29,8 @@ type Config struct {
 	// MaxReorgDepth is how many blocks a reorg may replace. Default: 256.
 	MaxReorgDepth uint64
 
-	// MaxBatchBlocks caps the heights in one load and in one batch. Default: sized by bytes alone.
+	// MaxBatchBlocks caps the heights in one load and in one batch, except the batch that replaces
+	// a pruned fork. Default: sized by bytes alone.
 	MaxBatchBlocks uint64
 
 	// MaxLoads caps the loads that one task has in flight. Default: 16.

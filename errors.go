@@ -3,6 +3,9 @@ package chainsink
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
+
+	"github.com/chainsink/chainsink/internal/undo"
 )
 
 var (
@@ -58,6 +61,9 @@ func (e *DeepReorgError) Error() string {
 		"check that the node is on the right chain, then rewind the destination to before the fork or reset it", e.Floor)
 }
 
+// TableError reports a table that cannot be undone, and says why.
+type TableError = undo.TableError
+
 // DestinationError reports a failure that concerns one destination only.
 type DestinationError struct {
 	Chain, Name string
@@ -81,6 +87,9 @@ func Permanent(err error) error { return mark(err, false) }
 // Transient marks an error of a decoder or a [Destination] as one to retry.
 func Transient(err error) error { return mark(err, true) }
 
+// IsPermanent reports whether an error from the library is one that no retry will mend.
+func IsPermanent(err error) bool { return err != nil && !isTransient(err, true) }
+
 func mark(err error, transient bool) error {
 	if err == nil {
 		return nil
@@ -95,3 +104,22 @@ type markedError struct {
 }
 
 func (e *markedError) Unwrap() error { return e.error }
+
+// isTransient reports whether err is worth a retry. unmarked is the answer for an error that does
+// not say.
+func isTransient(err error, unmarked bool) bool {
+	if marked, ok := errors.AsType[*markedError](err); ok {
+		return marked.transient
+	}
+	return unmarked && !errors.Is(err, ErrPruned)
+}
+
+// guard calls the host's code, and turns a panic into an error.
+func guard(call func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = Permanent(&PanicError{value, debug.Stack()})
+		}
+	}()
+	return call()
+}

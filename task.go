@@ -14,11 +14,14 @@ type Task interface {
 
 	// Step does the work that is due, which may be many batches, and returns within about half a
 	// minute with no goroutine left running. An error is retried unless it is marked [Permanent].
+	// The task logs its own errors.
 	Step(ctx context.Context) (Progress, error)
 }
 
 // Progress is where a step left its task.
 type Progress struct {
+	// Advanced is true if the step committed something. It restarts the backoff after an error.
+	Advanced bool
 	// Converged is true if each destination is at its stop or, having none, at the head.
 	Converged bool
 	// Finished is true if the task will never have work again.

@@ -1,3 +1,9 @@
+CREATE TABLE {schema}.migrations (
+    version integer PRIMARY KEY,
+    -- The lowest version that a program must know to use this schema.
+    needs   integer NOT NULL DEFAULT 1
+);
+
 CREATE TABLE {schema}.chains (
     name    text PRIMARY KEY,
     network text NOT NULL,
@@ -44,4 +50,11 @@ CREATE TABLE {schema}.checkpoints (
     height      bigint NOT NULL,
     hash        bytea NOT NULL,
     PRIMARY KEY (destination, height)
+);
+
+-- Which replica runs a chain's main task. Correctness never rests on it.
+CREATE TABLE {schema}.leases (
+    name       text PRIMARY KEY,
+    holder     text NOT NULL,
+    expires_at timestamptz NOT NULL
 );

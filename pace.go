@@ -1,0 +1,82 @@
+package chainsink
+
+import "time"
+
+// A pacer sizes a task's loads and commits, and says how many loads run at once, from how the
+// earlier ones went.
+type pacer struct {
+	config Config
+
+	blocks uint64
+	loads  int
+	// ceiling is what the source last cut a range down to. It doubles after a streak of whole loads.
+	ceiling uint64
+	streak  int
+
+	// commitBytes is how much one transaction should take.
+	commitBytes int
+}
+
+const (
+	firstLoadBlocks = 16
+	// linkedLoadBlocks caps loads by hash, which cost calls for each block and gain from overlap.
+	linkedLoadBlocks = 32
+	growthPerLoad    = 8
+	streakToProbe    = 8
+
+	// commitTime is how long a transaction should take at most.
+	commitTime = 2 * time.Second
+)
+
+func newPacer(config Config) *pacer {
+	return &pacer{
+		config: config, blocks: firstLoadBlocks, loads: min(2, config.MaxLoads), ceiling: maxHeight,
+		commitBytes: config.MaxBufferBytes / 2,
+	}
+}
+
+// loadBytes is the size that a load should have. The buffer holds a full set of loads in flight,
+// and a few more that wait for the writer.
+func (p *pacer) loadBytes() int {
+	return max(1, min(p.config.MaxBufferBytes/(defaultLoads+4), p.commitBytes))
+}
+
+func (p *pacer) loadBlocks(linked bool) uint64 {
+	size := min(p.blocks, p.ceiling, p.config.MaxBatchBlocks)
+	if linked {
+		return min(size, linkedLoadBlocks)
+	}
+	return size
+}
+
+func (p *pacer) loaded(asked, got uint64, bytes int) {
+	fits := float64(got) * float64(p.loadBytes()) / float64(max(1, bytes))
+	p.blocks = uint64(max(1, min(fits, max(float64(p.blocks), float64(got)*growthPerLoad), maxHeight/2)))
+	p.loads = min(p.loads+2, p.config.MaxLoads)
+
+	if got < asked {
+		p.ceiling, p.streak = got, 0
+	} else if p.streak++; p.streak >= streakToProbe {
+		p.ceiling, p.streak = min(2*p.ceiling, maxHeight), 0
+	}
+}
+
+func (p *pacer) loadFailed() {
+	p.blocks = max(1, min(p.blocks, p.ceiling)/2)
+	p.loads = max(1, p.loads/2)
+}
+
+// committed shrinks later commits after a slow one, though not below a load: a destination that
+// is slow for each call would only get slower.
+func (p *pacer) committed(bytes int, took time.Duration) {
+	if took > commitTime {
+		p.commitBytes = max(p.loadBytes(), bytes/2)
+	} else {
+		p.commitBytes = min(p.commitBytes+p.commitBytes/4+1, p.config.MaxBufferBytes/2)
+	}
+}
+
+// commitFailed shrinks loads too, since a timeout in the database may hit every batch of that size.
+func (p *pacer) commitFailed(bytes int) {
+	p.commitBytes = max(min(p.commitBytes, bytes)/2, p.commitBytes/8)
+}

@@ -1,0 +1,86 @@
+package chainsink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// Status is how a destination fares. It is the status column of the destinations table.
+type Status string
+
+// The statuses of a destination.
+const (
+	StatusNotStarted Status = "not_started" // registered, with nothing committed
+	StatusInProgress Status = "in_progress" // catching up
+	StatusSuccess    Status = "success"     // handed over to the main task, or at its stop
+	StatusFailed     Status = "failed"      // stopped by [State.Error], until its next commit
+	StatusRemoved    Status = "removed"     // see [Chain.Remove]
+)
+
+// State is what is stored about a destination.
+type State struct {
+	Name    string
+	Version int
+	// Task is the task that moves its cursor.
+	Task   TaskID
+	Status Status
+	// Error is why it failed.
+	Error string
+	// Start is its first height, Next the first that it has not indexed, and Floor the lowest that
+	// a reorg may undo.
+	Start, Next, Floor uint64
+	// Head is the chain's head when the main task last moved.
+	Head uint64
+	// Generation rises with each prune, rewind and reset.
+	Generation int64
+	UpdatedAt  time.Time
+}
+
+// List returns the chain's stored destinations by name, whether or not they are registered here.
+// It makes no call to the node.
+func (c *Chain) List(ctx context.Context) ([]State, error) {
+	if err := c.openSchema(ctx); err != nil {
+		return nil, err
+	}
+	chain := c.config.Name
+	return fetch(ctx, c.db, func(row pgx.CollectableRow) (s State, err error) {
+		s.Task.Chain = chain
+		err = row.Scan(&s.Name, &s.Version, &s.Task.Kind, &s.Status, &s.Error, &s.Start, &s.Next, &s.Floor, &s.Head, &s.Generation, &s.UpdatedAt)
+		if s.Task.Kind != KindMain {
+			s.Task.Destination = s.Name
+		}
+		return s, err
+	}, `
+		SELECT d.name, d.version, d.task, d.status, d.error, d.start, d.next, d.floor, c.head, d.generation, d.updated_at
+		FROM {schema}.destinations d JOIN {schema}.chains c ON c.name = d.chain WHERE d.chain = $1::text ORDER BY d.name`, chain)
+}
+
+// WaitFor returns once a destination has committed height. It needs only the Name, DB and Schema of
+// config, so that a reader in another program can call it. It polls, which works through any
+// pooler, and it waits for a destination that is not registered yet, has failed or has stopped.
+func WaitFor(ctx context.Context, config Config, destination string, height uint64) error {
+	config = config.withDefaults()
+	if err := config.validate(); err != nil {
+		return err
+	}
+	db := database{pool: config.DB, schema: config.Schema}
+	for tries := 0; ; tries++ {
+		reached, err := fetch(ctx, db, pgx.RowTo[bool], `
+			SELECT true FROM {schema}.destinations
+			WHERE chain = $1::text AND name = $2::text AND next > $3::bigint AND status <> 'removed' AND tip_hash IS NOT NULL`,
+			config.Name, destination, min(height, maxHeight))
+		pgErr, _ := errors.AsType[*pgconn.PgError](err)
+		notMigrated := pgErr != nil && pgErr.Code == "42P01"
+		if len(reached) > 0 || err != nil && !isTransient(err, true) && !notMigrated {
+			return err
+		}
+		if err := sleep(ctx, backoff(tries, 2*time.Millisecond, 50*time.Millisecond), nil); err != nil {
+			return fmt.Errorf("wait for %q to reach block %d: %w", destination, height, err)
+		}
+	}
+}
