@@ -48,5 +48,5 @@ func refused(err error) bool {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return strings.HasPrefix(refusal.Code, "28") || refusal.Code == "3D000"
 	}
-	return errors.As(err, new(*chainsink.ConfigError))
+	return chainsink.IsPermanent(err)
 }
