@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stellar/go-stellar-sdk/strkey"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -14,6 +15,8 @@ type Event struct {
 	Position
 	// Index counts the operation's events from 0, whether or not a filter matches them.
 	Index int
+	// Time is when the ledger closed.
+	Time time.Time
 	// Contract is the address of the contract, which starts with C.
 	Contract string
 	// Name is the first topic if that is a symbol, and otherwise empty.
@@ -100,7 +103,7 @@ func (l *Ledger) events(m matcher) ([]Event, error) {
 			if _, err := decoder.DecodeBytes(&decoded, body); err != nil {
 				return nil, fmt.Errorf("event %d of operation %d: %w", i, s.ID(), err)
 			}
-			events = append(events, Event{s.Position, i, contractAddress(id), string(name), decoded.Topics, decoded.Data, asset})
+			events = append(events, Event{s.Position, i, l.Time, contractAddress(id), string(name), decoded.Topics, decoded.Data, asset})
 		}
 	}
 	return events, nil
