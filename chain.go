@@ -26,6 +26,8 @@ type Chain struct {
 
 	main     *follower
 	notifier Notifier
+	// handoverGap is the constant of that name, which tests lower.
+	handoverGap uint64
 
 	// opening guards the fields below it. It is held across I/O, so it can be waited for with a context.
 	opening  *semaphore.Weighted
@@ -47,7 +49,7 @@ func NewChain[Q, T any](config Config, source Source[Q, T], indexes ...Registrat
 	c := &Chain{
 		config: config, db: database{pool: config.DB, schema: config.Schema}, node: eraseSource(source),
 		byName: map[string]*destination{}, opening: semaphore.NewWeighted(1), opened: map[*destination]bool{},
-		failures: map[*destination]failure{},
+		failures: map[*destination]failure{}, handoverGap: handoverGap,
 	}
 	c.notifier, _ = source.(Notifier)
 	c.main = c.newFollower(nil)

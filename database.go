@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/chainsink/chainsink/internal/undo"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -170,7 +171,7 @@ func (lentTx) Rollback(context.Context) error { return errEndedTx }
 // callHandler runs the host's code in tx, and checks that it left the transaction usable.
 func callHandler(tx pgx.Tx, handler func(pgx.Tx) error) error {
 	if err := guard(func() error { return handler(lentTx{tx}) }); err != nil {
-		return err
+		return undo.Explain(err)
 	}
 	switch conn := tx.Conn().PgConn(); {
 	case conn.IsClosed():

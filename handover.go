@@ -15,7 +15,7 @@ const (
 
 const advanceMain = `UPDATE {schema}.chains SET next = greatest(next, $2::bigint), head = $3::bigint WHERE name = $1::text`
 
-func (s *step) nearHead(m *member) bool { return m.next+m.lag+handoverGap > s.head.Height }
+func (s *step) nearHead(m *member) bool { return m.next+m.lag+s.handoverGap > s.head.Height }
 
 // position is where the main task stands. It goes along with its lowest destination, but skips
 // ahead for one that waits at the head, or if it has none.
@@ -35,7 +35,7 @@ func (s *step) position() uint64 {
 
 // isBehind reports whether m needs a backfill while the main task is at position.
 func (s *step) isBehind(m *member, position uint64) bool {
-	allowed := uint64(handoverGap)
+	allowed := s.handoverGap
 	if m.finalized && m.status == StatusSuccess {
 		allowed = finalityGap
 	}
@@ -84,7 +84,7 @@ func (s *step) giveToBackfill(ctx context.Context, m *member) error {
 	_, err := s.db.exec(ctx, `
 		UPDATE {schema}.destinations SET task = 'backfill', revision = revision + 1, updated_at = now(),
 			status = CASE status WHEN 'success' THEN 'in_progress' ELSE status END
-		WHERE id = $1::bigint AND task = 'main' AND generation = $2::bigint AND next <= $3::bigint`, m.id, m.generation, m.next+handoverGap/2)
+		WHERE id = $1::bigint AND task = 'main' AND generation = $2::bigint AND next <= $3::bigint`, m.id, m.generation, m.next+s.handoverGap/2)
 	return err
 }
 

@@ -39,7 +39,7 @@ func (c *Chain) Shares(ctx context.Context, name string, size uint64) ([]Share, 
 		end = min(end, *m.stop+1)
 	}
 	if m.task == KindMain {
-		if end <= m.next+handoverGap {
+		if end <= m.next+s.handoverGap {
 			return nil, nil
 		}
 		if err := s.giveToBackfill(ctx, m); err != nil {
