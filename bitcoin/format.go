@@ -83,13 +83,16 @@ func (LBRY) Payment(script []byte) []byte {
 	if len(script) == 0 || script[0] < opClaim || script[0] > opUpdate {
 		return script
 	}
-	tokens, operands := txscript.MakeScriptTokenizer(0, script[1:]), 0
-	for tokens.Next() && tokens.Opcode() <= txscript.OP_16 {
-		operands++
-	}
-	if tokens.Opcode() == txscript.OP_2DROP && tokens.Next() &&
-		(operands == 2 && tokens.Opcode() == txscript.OP_DROP || operands == 3 && tokens.Opcode() == txscript.OP_2DROP) {
-		return script[1+tokens.ByteIndex():]
+	tokens := txscript.MakeScriptTokenizer(0, script[1:])
+	for operands := 0; tokens.Next(); operands++ {
+		if tokens.Opcode() <= txscript.OP_16 {
+			continue
+		}
+		if tokens.Opcode() == txscript.OP_2DROP && tokens.Next() &&
+			(operands == 2 && tokens.Opcode() == txscript.OP_DROP || operands == 3 && tokens.Opcode() == txscript.OP_2DROP) {
+			return script[1+tokens.ByteIndex():]
+		}
+		break
 	}
 	return script
 }
