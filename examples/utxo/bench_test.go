@@ -1,0 +1,99 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/chainsink/chainsink/bitcoin/bitcointest"
+	"github.com/chainsink/chainsink/internal/pgtest"
+)
+
+var (
+	speedBlocks  = flag.Int("speed-blocks", 20, "full blocks in BenchmarkAgainstRowByRow")
+	memoryBlocks = flag.Int("memory-blocks", 60, "full blocks in the shorter run of BenchmarkPeakMemory")
+)
+
+const (
+	fullBlock  = 3000
+	reorgDepth = 256 // the default
+)
+
+// fullBlocks serves a genesis block and full blocks, and then empty ones that bury them.
+func fullBlocks(b *testing.B, full, empty int) string {
+	miner := bitcointest.NewMiner(btc, 1)
+	_, url := serve(b, btc, 0, append(mine(miner, full+1, fullBlock), mine(miner, empty, 1)...)...)
+	return url
+}
+
+// BenchmarkAgainstRowByRow indexes the same blocks with the baseline and with the example: once as
+// a backfill, and once at the head, where each block is journaled. All end with the same rows and
+// with every index built.
+func BenchmarkAgainstRowByRow(b *testing.B) {
+	last := uint64(*speedBlocks)
+	buried, atHead := fullBlocks(b, *speedBlocks, reorgDepth), fullBlocks(b, *speedBlocks, 0)
+	var baseline, backfill, head time.Duration
+	timed := func(total *time.Duration, url string, run func(*rig)) map[string]string {
+		r := newRig(b, btc, url)
+		r.index.Stop = &last
+		start := time.Now()
+		run(r)
+		*total += time.Since(start)
+		return r.contents()
+	}
+	example := func(r *rig) { require.NoError(b, r.converge()) }
+	for b.Loop() {
+		want := timed(&baseline, buried, func(r *rig) {
+			b.Log("fsync and synchronous_commit:", r.rows("SELECT current_setting('fsync') f, current_setting('synchronous_commit') s"))
+			r.baseline(0, last)
+		})
+		require.Equal(b, want, timed(&backfill, buried, example))
+		require.Equal(b, want, timed(&head, atHead, example))
+	}
+	transactions := float64(b.N * *speedBlocks * fullBlock)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(transactions/baseline.Seconds(), "baseline-tx/s")
+	b.ReportMetric(transactions/backfill.Seconds(), "backfill-tx/s")
+	b.ReportMetric(transactions/head.Seconds(), "head-tx/s")
+	b.ReportMetric(baseline.Seconds()/backfill.Seconds(), "backfill-x")
+	b.ReportMetric(baseline.Seconds()/head.Seconds(), "head-x")
+}
+
+// BenchmarkPeakMemory runs the program on a chain, and on one that is ten times as long. It needs Linux.
+func BenchmarkPeakMemory(b *testing.B) {
+	for _, blocks := range []int{*memoryBlocks, 10 * *memoryBlocks} {
+		b.Run(fmt.Sprint("blocks=", blocks), func(b *testing.B) {
+			url := fullBlocks(b, blocks, reorgDepth)
+			var peakKiB int
+			for b.Loop() {
+				r := &rig{DB: pgtest.New(b), t: b}
+				cmd := command(b, "-rpc", url, "-db", r.URL, "-to", fmt.Sprint(blocks), "-log-level", "warn")
+				cmd.Stderr = os.Stderr
+				require.NoError(b, cmd.Start())
+				// The child's rusage would include this process, which holds the whole chain.
+				for kiB := highWaterMark(cmd.Process.Pid); kiB > 0; kiB = highWaterMark(cmd.Process.Pid) {
+					peakKiB = max(peakKiB, kiB)
+					time.Sleep(50 * time.Millisecond)
+				}
+				require.NoError(b, cmd.Wait())
+				require.Equal(b, []string{fmt.Sprintf("(%d)", (blocks+1)*bitcointest.Subsidy)}, r.rows("SELECT sum(balance) FROM utxo_balances"))
+			}
+			require.Positive(b, peakKiB)
+			b.ReportMetric(float64(peakKiB)/1024, "peak-MiB")
+			b.ReportMetric(float64(b.N*blocks*fullBlock)/b.Elapsed().Seconds(), "tx/s")
+		})
+	}
+}
+
+// highWaterMark returns the most memory in KiB that a process has had resident, or 0 once it has exited.
+func highWaterMark(pid int) (kiB int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	_, _ = fmt.Sscan(rest, &kiB)
+	return kiB
+}
