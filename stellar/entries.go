@@ -108,7 +108,7 @@ func (s *Source) Code(ctx context.Context, hashes []xdr.Hash) ([]Code, error) {
 // traced back through its upgrade events.
 //
 // It never guesses. It leaves out a contract that the server does not have, and one that has
-// changed since a ledger for which the server no longer has events.
+// changed since a ledger for which the server has no events.
 func (s *Source) ExecutablesAt(ctx context.Context, contracts []string, ledger uint32) (map[string]xdr.ContractExecutable, error) {
 	keys := make([]xdr.LedgerKey, len(contracts))
 	for i, contract := range contracts {
@@ -134,7 +134,7 @@ func (s *Source) ExecutablesAt(ctx context.Context, contracts []string, ledger u
 		}
 		replaced, err := s.firstReplaced(ctx, contract, ledger, entry.LastModified)
 		switch {
-		case errors.Is(err, chainsink.ErrPruned):
+		case errors.Is(err, chainsink.ErrPruned), refusalCode(err) == codeNoMethod:
 		case err != nil:
 			return nil, chainsink.Transient(err)
 		case replaced != nil:
