@@ -45,8 +45,8 @@ BEGIN
         USING ERRCODE = 'CS001', TABLE = relation, DETAIL = problem, HINT = remedy;
 END $$;
 
--- The function of every trigger. Its arguments are the declared table and the trigger's kind. The
--- setting chainsink.journal holds the library's schema, the destination and the height. The other
+-- Journals a write. A trigger's argument is the declared table, and the setting chainsink.journal
+-- holds the library's schema, the destination, the height and the destination's tables. The other
 -- settings make a row's text exact, and the same in every session.
 CREATE FUNCTION {schema}.journal_write() RETURNS trigger LANGUAGE plpgsql
 SET search_path = pg_catalog SET extra_float_digits = 3 SET DateStyle = 'ISO, YMD' SET IntervalStyle = 'postgres'
@@ -64,9 +64,6 @@ DECLARE
 BEGIN
     IF '"' || target[1] || '"' <> '{schema}' THEN
         RETURN NULL;
-    ELSIF TG_ARGV[1] = 'cascade' THEN
-        PERFORM {schema}.refuse(declared, 'it is append-only, so an update or delete, also by a foreign key, cannot be undone',
-            'declare it as a Journal');
     ELSIF NOT EXISTS (SELECT FROM {schema}.claims WHERE destination = writer AND relation = declared AND journaled) THEN
         IF EXISTS (SELECT FROM {schema}.claims WHERE relation = declared AND journaled) THEN
             PERFORM {schema}.refuse(declared, 'an index wrote to it without declaring it', 'add it to that index''s Undo');
@@ -116,47 +113,94 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- The triggers that a table needs and that are absent or disabled, with the SQL that mends each.
--- A statement trigger misses a write made through a parent or to a partition, so tables that have
--- either get a row trigger, which Postgres copies to new partitions. An append-only table needs a
--- trigger only if a foreign key can change its rows.
-CREATE FUNCTION {schema}.missing_triggers(root oid, journaled boolean)
-RETURNS TABLE (rel oid, kind text, ddl text) LANGUAGE plpgsql STABLE AS $$
+-- Refuses a write that a foreign key is about to carry into a table that the writer does not journal.
+CREATE FUNCTION {schema}.journal_cascade() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    target text[] := current_setting('chainsink.journal')::text[];
+    fk     record;
+    hit    boolean;
+BEGIN
+    IF '"' || target[1] || '"' <> '{schema}' THEN
+        RETURN NULL;
+    END IF;
+    FOR fk IN
+        WITH own AS MATERIALIZED (
+            SELECT relation, {schema}.table_tree(to_regclass(relation)) AS tree
+            FROM {schema}.claims WHERE destination = target[2]::bigint AND journaled)
+        SELECT conrelid, conkey, confrelid, confkey FROM {schema}.cascading_keys(ARRAY[TG_RELID])
+        WHERE (TG_OP = 'DELETE' OR confupdtype IN ('c', 'n', 'd')) AND EXISTS (SELECT FROM own WHERE relation = TG_ARGV[0])
+            AND NOT EXISTS (SELECT FROM own WHERE conrelid = ANY (tree))
+    LOOP
+        EXECUTE (
+            SELECT format('SELECT EXISTS (SELECT FROM %s c WHERE (%s) = (%s) AND ROW(%3$s)::text <> ROW(%s)::text)',
+                {schema}.qualified_name(fk.conrelid), string_agg(format('c.%I', c.attname), ', '),
+                string_agg(format('($1).%I', p.attname), ', '), string_agg(format('($2).%I', p.attname), ', '))
+            FROM unnest(fk.conkey, fk.confkey) k(child, parent)
+            JOIN pg_attribute c ON c.attrelid = fk.conrelid AND c.attnum = k.child
+            JOIN pg_attribute p ON p.attrelid = fk.confrelid AND p.attnum = k.parent
+        ) INTO hit USING OLD, NEW;
+        IF hit THEN
+            PERFORM {schema}.refuse({schema}.qualified_name(fk.conrelid),
+                format('a write to %s would change it through a foreign key, which cannot be undone', TG_ARGV[0]),
+                'declare it as a Journal too, or keep the rows that it refers to');
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+-- The foreign keys that change rows when a row of these tables is deleted or updated.
+CREATE FUNCTION {schema}.cascading_keys(rels oid[]) RETURNS SETOF pg_constraint LANGUAGE sql STABLE AS $$
+    SELECT * FROM pg_constraint
+    WHERE oid = ANY (ARRAY(SELECT tgconstraint FROM pg_trigger WHERE tgrelid = ANY (rels))) AND confrelid = ANY (rels)
+        AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))
+$$;
+
+-- Triggers fire in the order of their names, and the capital puts these before a foreign key's.
+CREATE FUNCTION {schema}.trigger_name(kind text) RETURNS name LANGUAGE sql IMMUTABLE AS $$
+    SELECT ('Chainsink_' || kind || '_' || left(md5('{schema}'), 8))::name
+$$;
+
+-- The triggers that a journaled table needs and that are absent or disabled, with the SQL that mends
+-- each. A statement trigger misses a write made through a parent or to a partition, so a table that
+-- has either gets a row trigger, which Postgres copies to new partitions. A guard only refuses, and
+-- a new partition or foreign key can call for one at any time.
+CREATE FUNCTION {schema}.missing_triggers(root oid) RETURNS TABLE (guard boolean, ddl text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     declared text := {schema}.qualified_name(root);
     tree     oid[] := {schema}.table_tree(root);
     by_row   boolean := (SELECT relkind = 'p' FROM pg_class WHERE oid = root) OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = root);
-    cascades boolean := EXISTS (SELECT FROM pg_constraint WHERE conrelid = ANY (tree) AND contype = 'f'
-        AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')));
+    actions  "char"[] := ARRAY(SELECT confupdtype FROM {schema}.cascading_keys(tree));
 BEGIN
     RETURN QUERY
-    SELECT c.oid, w.kind, CASE WHEN w.each = 'ROW' AND c.relispartition AND c.oid <> root THEN '' ELSE
+    SELECT w.kind IN ('truncate', 'ondelete', 'onupdate'), concat(
+        (SELECT string_agg(format('DROP TRIGGER IF EXISTS %I ON %s; ', {schema}.trigger_name(kind), m.name), '')
+            FROM unnest(w.replaces::text[]) kind WHERE m.rel = root),
+        CASE WHEN w.each = 'STATEMENT' OR m.rel = root THEN
             format('CREATE OR REPLACE TRIGGER %I %s ON %s %s FOR EACH %s WHEN (current_setting(%L, true) <> %L) '
-                'EXECUTE FUNCTION {schema}.journal_write(%L, %L); ', n.name, w.event, {schema}.qualified_name(c.oid),
-                w.referencing, w.each, 'chainsink.journal', '', declared, w.kind) END
-        || format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', {schema}.qualified_name(c.oid), n.name)
+                'EXECUTE FUNCTION {schema}.%s(%L); ', {schema}.trigger_name(w.kind), w.event, m.name, w.referencing, w.each,
+                'chainsink.journal', '', CASE WHEN w.kind LIKE 'on%' THEN 'journal_cascade' ELSE 'journal_write' END, declared) END,
+        format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', m.name, {schema}.trigger_name(w.kind)))
     FROM (VALUES
-        ('insert', journaled AND NOT by_row, 'AFTER INSERT', 'REFERENCING NEW TABLE new_rows', 'STATEMENT'),
-        ('update', journaled AND NOT by_row, 'AFTER UPDATE', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows', 'STATEMENT'),
-        ('delete', journaled AND NOT by_row, 'AFTER DELETE', 'REFERENCING OLD TABLE old_rows', 'STATEMENT'),
-        ('row', journaled AND by_row, 'AFTER INSERT OR UPDATE OR DELETE', '', 'ROW'),
-        ('truncate', journaled, 'BEFORE TRUNCATE', '', 'STATEMENT'),
-        ('cascade', NOT journaled AND cascades, 'AFTER UPDATE OR DELETE', '', 'ROW')
-    ) w(kind, wanted, event, referencing, each)
-    CROSS JOIN LATERAL (SELECT format('chainsink_%s_%s', w.kind, left(md5('{schema}'), 8))::name) n(name)
-    CROSS JOIN unnest(tree) WITH ORDINALITY member(oid, position)
-    JOIN pg_class c ON c.oid = member.oid
+        ('insert', NOT by_row, 'AFTER INSERT', 'REFERENCING NEW TABLE new_rows', 'STATEMENT', '{row}'),
+        ('update', NOT by_row, 'AFTER UPDATE', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows', 'STATEMENT', NULL),
+        ('delete', NOT by_row, 'AFTER DELETE', 'REFERENCING OLD TABLE old_rows', 'STATEMENT', NULL),
+        ('row', by_row, 'AFTER INSERT OR UPDATE OR DELETE', '', 'ROW', '{insert,update,delete}'),
+        ('truncate', true, 'BEFORE TRUNCATE', '', 'STATEMENT', NULL),
+        ('ondelete', cardinality(actions) > 0, 'AFTER DELETE', '', 'ROW', NULL),
+        ('onupdate', actions && '{c,n,d}', 'AFTER UPDATE', '', 'ROW', NULL)
+    ) w(kind, wanted, event, referencing, each, replaces),
+    (SELECT rel, {schema}.qualified_name(rel) AS name FROM unnest(tree) rel) m
     WHERE w.wanted AND NOT EXISTS (
-        SELECT FROM pg_trigger t WHERE t.tgrelid = c.oid AND t.tgname = n.name AND t.tgenabled IN ('O', 'A')
-            AND position(convert_to(declared, getdatabaseencoding()) || '\x00'::bytea IN t.tgargs) = 1)
-    ORDER BY member.position;
+        SELECT FROM pg_trigger t WHERE t.tgrelid = m.rel AND t.tgname = {schema}.trigger_name(w.kind) AND t.tgenabled IN ('O', 'A')
+            AND t.tgargs = convert_to(declared, getdatabaseencoding()) || decode('00', 'hex') OFFSET 0)
+    ORDER BY m.rel <> root;
 END $$;
 
-CREATE FUNCTION {schema}.install_triggers(root regclass, journaled boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION {schema}.install_triggers(root regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     statement text;
 BEGIN
-    FOR statement IN SELECT ddl FROM {schema}.missing_triggers(root, journaled) LOOP
+    FOR statement IN SELECT ddl FROM {schema}.missing_triggers(root) LOOP
         EXECUTE statement;
     END LOOP;
 END $$;
@@ -187,25 +231,31 @@ BEGIN
 END $$;
 
 -- Journals the transaction's next writes, having made sure that the triggers are still there.
-CREATE FUNCTION {schema}.journal_record(library text, writer bigint, height bigint, journaled regclass[], append_only regclass[])
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION {schema}.journal_record(library text, writer bigint, height bigint, journaled_tables regclass[], other_tables regclass[])
+RETURNS void LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    target  text[] := nullif(current_setting('chainsink.journal', true), '')::text[];
-    rels    text := target[4];
-    missing record;
+    target   text[] := nullif(current_setting('chainsink.journal', true), '')::text[];
+    rels     text := target[4];
+    member   oid;
+    declared text;
+    missing  record;
 BEGIN
     PERFORM {schema}.journal_pause();
     IF target[2] IS DISTINCT FROM writer::text THEN
-        FOR missing IN SELECT root, m.* FROM unnest(journaled) root, {schema}.missing_triggers(root, true) m LOOP
-            -- Postgres does not copy a TRUNCATE trigger to a new partition.
-            IF missing.kind = 'truncate' AND missing.rel <> missing.root THEN
-                EXECUTE missing.ddl;
-            ELSE
-                PERFORM {schema}.refuse({schema}.qualified_name(missing.root), 'its journal triggers were dropped or disabled',
-                    'restart, or apply Chain.MigrationSQL, to install them again');
+        FOREACH member IN ARRAY journaled_tables LOOP
+            declared := {schema}.qualified_name(member);
+            IF NOT EXISTS (SELECT FROM {schema}.claims WHERE destination = writer AND relation = declared AND journaled) THEN
+                PERFORM {schema}.refuse(declared, 'another process has withdrawn its declaration', 'run the same version of the index everywhere');
             END IF;
+            FOR missing IN SELECT * FROM {schema}.missing_triggers(member) LOOP
+                IF NOT missing.guard THEN
+                    PERFORM {schema}.refuse(declared, 'its journal triggers were dropped or disabled',
+                        'restart, or apply Chain.MigrationSQL, to install them again');
+                END IF;
+                EXECUTE missing.ddl;
+            END LOOP;
         END LOOP;
-        rels := ARRAY(SELECT unnest({schema}.table_tree(root)) FROM unnest(journaled || append_only) root);
+        rels := ARRAY(SELECT unnest({schema}.table_tree(root)) FROM unnest(journaled_tables || other_tables) root);
     END IF;
     PERFORM set_config('chainsink.journal', ARRAY[library, writer::text, height::text, rels]::text, true);
 END $$;

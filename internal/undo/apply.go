@@ -167,7 +167,7 @@ func (st stage) acts(k foreignKey) string {
 	}
 	taken := fmt.Sprintf("SELECT %[1]s FROM t%[3]d WHERE num_nulls(%[1]s) = 0 AND ROW(%[1]s)::text <> ROW(%[2]s)::text",
 		of("(was)", k.ParentColumns), of("(now)", k.ParentColumns), st.find(k.Parent))
-	referring := fmt.Sprintf("SELECT c.tableoid, c.ctid FROM %s c WHERE (%s) IN (%s)", k.Child, of("c", k.ChildColumns), taken)
+	referring := fmt.Sprintf("SELECT c.tableoid, c.ctid FROM %s c WHERE EXISTS (%[3]s) AND (%[2]s) IN (%[3]s)", k.Child, of("c", k.ChildColumns), taken)
 	child := st.find(k.Child)
 	if child < 0 {
 		return "EXISTS (" + referring + ")"

@@ -27,8 +27,12 @@ func (s Set) Declare(ctx context.Context, tx pgx.Tx, install bool) (warnings []s
 		}
 		kept = append(kept, r.SQLName)
 	}
-	if err := s.releaseExcept(ctx, tx, kept, install); err != nil {
+	released, err := s.releaseExcept(ctx, tx, kept, install)
+	if err != nil {
 		return nil, fmt.Errorf("release tables that are no longer declared: %w", err)
+	}
+	for _, table := range released {
+		warnings = append(warnings, fmt.Sprintf("table %s is no longer declared, so a reorg will leave its rows as they are", table.Name))
 	}
 	return warnings, nil
 }
@@ -36,7 +40,7 @@ func (s Set) Declare(ctx context.Context, tx pgx.Tx, install bool) (warnings []s
 // Release forgets the destination's claims and entries, and drops the triggers that no other needs.
 // Its rows stay.
 func (s Set) Release(ctx context.Context, tx pgx.Tx) error {
-	if err := s.releaseExcept(ctx, tx, []string{}, true); err != nil {
+	if _, err := s.releaseExcept(ctx, tx, []string{}, true); err != nil {
 		return fmt.Errorf("release tables: %w", err)
 	}
 	return nil
@@ -49,13 +53,8 @@ func (s Set) declare(ctx context.Context, tx pgx.Tx, r *relation, install bool) 
 	if err := s.claim(ctx, tx, r, install); err != nil {
 		return "", err
 	}
-	if s.Journaled() {
-		if err := s.ensureTriggers(ctx, tx, r, install); err != nil {
-			return "", err
-		}
-	}
 	if r.Journaled {
-		return "", nil
+		return "", s.ensureTriggers(ctx, tx, r, install)
 	}
 	return s.adviseIndex(ctx, tx, r)
 }
@@ -108,7 +107,8 @@ func (s Set) claim(ctx context.Context, tx pgx.Tx, r *relation, install bool) er
 	if known < 0 && r.Journaled {
 		// A table that was renamed keeps its entries.
 		_, err = tx.Exec(ctx, s.sql(`
-			UPDATE {schema}.journal SET relation = $2 WHERE destination = $1 AND (layout->'oid')::bigint = $3`),
+			UPDATE {schema}.journal SET relation = $2
+			WHERE destination = $1 AND (layout->'oid')::bigint = $3 AND to_regclass(relation) IS NULL`),
 			s.ID, r.SQLName, r.OID)
 	} else if known >= 0 && claims[known].Journaled != r.Journaled && install {
 		err = s.dropTriggers(ctx, tx, r.SQLName)
@@ -132,7 +132,7 @@ func (s Set) checkClaim(r *relation, c claim) error {
 		}
 	case c.Journaled != r.Journaled:
 		return r.refuse(fmt.Sprintf("it is %s for %s and %s for %s", mode(r.Journaled), writer(s.Chain, s.Index),
-			mode(c.Journaled), writer(c.Chain, c.Index)), "declare it the same way in both")
+			mode(c.Journaled), writer(c.Chain, c.Index)), "declare it the same way in both, or remove one of them")
 	case r.Journaled && c.Relation != r.SQLName:
 		return r.refuse(fmt.Sprintf("it overlaps %s, which %s journals", c.Relation, writer(c.Chain, c.Index)),
 			"declare the partitioned table in both")
@@ -187,19 +187,27 @@ func (s Set) adviseIndex(ctx context.Context, tx pgx.Tx, r *relation) (string, e
 		r.SQLName, join(s.tags(r), "", func(t tag) string { return ident(t.column) + ", " }), ident(r.Height)), nil
 }
 
-func (s Set) releaseExcept(ctx context.Context, tx pgx.Tx, kept []string, drop bool) error {
-	unclaimed, err := collect[struct{ Name string }](ctx, tx, s.sql(`
-		WITH entries AS (DELETE FROM {schema}.journal WHERE destination = $1 AND relation <> ALL ($2)),
-		released AS (DELETE FROM {schema}.claims WHERE destination = $1 AND relation <> ALL ($2) RETURNING relation)
-		SELECT relation FROM released r
-		WHERE NOT EXISTS (SELECT FROM {schema}.claims WHERE relation = r.relation AND destination <> $1)`), s.ID, kept)
-	if err != nil || !drop {
-		return err
+type releasedTable struct {
+	Name string
+	// Unneeded is whether it has triggers that no other destination needs.
+	Unneeded bool
+}
+
+func (s Set) releaseExcept(ctx context.Context, tx pgx.Tx, kept []string, drop bool) ([]releasedTable, error) {
+	released, err := collect[releasedTable](ctx, tx, s.sql(`
+		WITH entries AS (DELETE FROM {schema}.journal WHERE destination = $1 AND relation <> ALL ($2))
+		DELETE FROM {schema}.claims c WHERE destination = $1 AND relation <> ALL ($2)
+		RETURNING relation, journaled AND NOT EXISTS (SELECT FROM {schema}.claims WHERE relation = c.relation AND destination <> $1)`),
+		s.ID, kept)
+	if err != nil {
+		return nil, err
 	}
-	for _, table := range unclaimed {
-		if err := s.dropTriggers(ctx, tx, table.Name); err != nil {
-			return err
+	for _, table := range released {
+		if drop && table.Unneeded {
+			if err := s.dropTriggers(ctx, tx, table.Name); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return nil
+	return released, nil
 }

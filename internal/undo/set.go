@@ -62,8 +62,8 @@ func (s Set) QueueTrim(b *pgx.Batch, floor uint64) {
 func (s Set) TriggerSQL() string {
 	var sql strings.Builder
 	for _, t := range s.Tables {
-		if s.Journaled() {
-			fmt.Fprintf(&sql, "SELECT %s.install_triggers(%s, %t);\n", ident(s.Schema), literal(t.Name), t.Journaled)
+		if t.Journaled {
+			fmt.Fprintf(&sql, "SELECT %s.install_triggers(%s);\n", ident(s.Schema), literal(t.Name))
 		}
 	}
 	return sql.String()

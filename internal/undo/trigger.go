@@ -6,16 +6,17 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+const ownTrigger = `tgfoid IN ('{schema}.journal_write'::regproc, '{schema}.journal_cascade'::regproc)`
+
 func (s Set) ensureTriggers(ctx context.Context, tx pgx.Tx, r *relation, install bool) error {
 	if install {
-		_, err := tx.Exec(ctx, s.sql(`SELECT {schema}.install_triggers($1::bigint::oid, $2)`), r.OID, r.Journaled)
+		_, err := tx.Exec(ctx, s.sql(`SELECT {schema}.install_triggers($1::bigint::oid)`), r.OID)
 		return blame(err, r.SQLName, "its triggers cannot be installed", "connect as the table's owner")
 	}
-	// The TRUNCATE trigger of a new partition is left to Record.
+	// Guards are left to Record, as a new partition or foreign key can call for one at any time.
 	var missing bool
-	err := tx.QueryRow(ctx, s.sql(`
-		SELECT EXISTS (SELECT FROM {schema}.missing_triggers($1::bigint::oid, $2) WHERE kind <> 'truncate' OR rel = $1::bigint::oid)`),
-		r.OID, r.Journaled).Scan(&missing)
+	err := tx.QueryRow(ctx, s.sql(`SELECT EXISTS (SELECT FROM {schema}.missing_triggers($1::bigint::oid) WHERE NOT guard)`),
+		r.OID).Scan(&missing)
 	if err == nil && missing {
 		return r.refuse("its triggers are missing or disabled", "apply Chain.MigrationSQL")
 	}
@@ -28,8 +29,8 @@ func (s Set) dropTriggers(ctx context.Context, tx pgx.Tx, name string) error {
 	drops, err := collect[struct{ SQL string }](ctx, tx, s.sql(`
 		SELECT format('DROP TRIGGER %I ON %s', tgname, {schema}.qualified_name(tgrelid))
 		FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
-		WHERE tgfoid = '{schema}.journal_write'::regproc AND tgparentid = 0 AND pg_has_role(c.relowner, 'USAGE')
-			AND position(convert_to($1, getdatabaseencoding()) || decode('00', 'hex') IN tgargs) = 1`), name)
+		WHERE `+ownTrigger+` AND tgparentid = 0 AND pg_has_role(c.relowner, 'USAGE')
+			AND tgargs = convert_to($1, getdatabaseencoding()) || decode('00', 'hex')`), name)
 	if err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ func (s Set) hostTriggers(ctx context.Context, tx pgx.Tx, tables []int64) ([]hos
 				CASE tgenabled WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, tgname)
 		FROM pg_trigger, {schema}.qualified_name(tgrelid) name
 		WHERE tgrelid = ANY ($1::bigint[]::oid[]) AND NOT tgisinternal AND tgenabled <> 'D'
-			AND tgfoid <> '{schema}.journal_write'::regproc
+			AND NOT `+ownTrigger+`
 		ORDER BY tgrelid, tgname`), tables)
 }
 
