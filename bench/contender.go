@@ -31,6 +31,7 @@ type contender struct {
 // A job is what a contender is asked to index.
 type job struct {
 	rpcURL   string
+	headsURL string // a websocket that announces heads, for the subject only
 	last     uint64 // zero to follow the head
 	balances bool
 }
@@ -78,6 +79,9 @@ func (c *contender) commandFor(workload, databaseURL string, j job) *exec.Cmd {
 		return cmd
 	}
 	cmd.Args = append(cmd.Args, "-rpc", j.rpcURL, "-db", databaseURL, "-from", "1", "-token", token.Hex())
+	if j.headsURL != "" {
+		cmd.Args = append(cmd.Args, "-rpc", j.headsURL)
+	}
 	if j.last > 0 {
 		cmd.Args = append(cmd.Args, "-to", last)
 	}

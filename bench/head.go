@@ -50,11 +50,11 @@ func follow(ctx context.Context, r *run, g *generator, c cadence, websocket bool
 		return nil, err
 	}
 	f.node.Prerender()
-	url := f.node.URL
+	j := job{rpcURL: f.node.URL}
 	if websocket {
-		url = f.node.WebsocketURL
+		j.headsURL = f.node.WebsocketURL
 	}
-	if f.process, err = r.start(job{rpcURL: url}); err != nil {
+	if f.process, err = r.start(j); err != nil {
 		f.node.Close()
 		return nil, err
 	}

@@ -35,7 +35,7 @@ func (n *Node) serveWebsocket(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(32 << 20)
 
 	s := &socket{node: n, conn: conn, subscriptions: map[string]context.CancelFunc{}}
