@@ -40,7 +40,7 @@ type Options struct {
 	MaxBytes int
 
 	// Shrinkable says that the caller would rather ask for less than repeat the request:
-	// [ErrTimeout] and [ErrTooLarge] are then returned at once.
+	// [ErrTimeout] and [ErrTooLarge] are then returned at once, and MaxBytes caps the replies' sum.
 	Shrinkable bool
 
 	// Claim recognises errors that concern a call although the server sent one in place of a whole
@@ -102,6 +102,9 @@ func (e *Endpoint) Batch(ctx context.Context, options Options, calls []Call) (St
 		}
 		if ctx.Err() != nil {
 			return stats, ctx.Err()
+		}
+		if options.Shrinkable && stats.Bytes > b.options.MaxBytes {
+			return stats, fmt.Errorf("%s: %s: %w", e, calls[0].Method, ErrTooLarge)
 		}
 		if failed != nil {
 			if err := b.recover(ctx, failed); err != nil {

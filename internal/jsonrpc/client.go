@@ -41,6 +41,10 @@ type Config struct {
 	// Identify asks an endpoint which network it is on. If it is set, no endpoint is used before it
 	// has given the same answer as the others.
 	Identify func(context.Context, *Endpoint) (string, error)
+
+	// Divert is offered each node during [New], and returns true for one that the caller keeps for
+	// another protocol.
+	Divert func(Node) bool
 }
 
 // Node is the address of an endpoint, with the settings that belong to it alone.
@@ -88,10 +92,7 @@ func New(prefix string, config Config) (*Client, error) {
 	invalid := func(field string, err error) (*Client, error) {
 		return nil, chainsink.Permanent(&chainsink.ConfigError{Field: prefix + "." + field, Err: err})
 	}
-	switch {
-	case len(config.URLs)+len(config.Nodes) == 0:
-		return invalid("URLs", errors.New("an http or https URL is required"))
-	case config.Timeout < 0:
+	if config.Timeout < 0 {
 		return invalid("Timeout", errors.New("it must not be negative"))
 	}
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
@@ -111,10 +112,16 @@ func New(prefix string, config Config) (*Client, error) {
 			return invalid(fmt.Sprintf("Endpoints[%d].URL", i), err)
 		}
 	}
+	if len(c.endpoints) == 0 {
+		return invalid("URLs", errors.New("an http or https URL is required"))
+	}
 	return c, nil
 }
 
 func (c *Client) add(node Node) error {
+	if c.config.Divert != nil && c.config.Divert(node) {
+		return nil
+	}
 	endpoint, err := newEndpoint(c, len(c.endpoints), node)
 	c.endpoints = append(c.endpoints, endpoint)
 	return err

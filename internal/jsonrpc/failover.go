@@ -32,6 +32,11 @@ type health struct {
 // networkError reports endpoints on different networks, which no failover may hide.
 type networkError struct{ error }
 
+func (e networkError) Unwrap() error { return e.error }
+
+// WrongNetwork marks an error of [Config.Identify] as permanent, whatever the other endpoints say.
+func WrongNetwork(err error) error { return chainsink.Permanent(networkError{err}) }
+
 // Do runs work on the least busy endpoint and, while it fails, on each of the others. An endpoint
 // that fails where another succeeds is set aside for a while.
 func (c *Client) Do(ctx context.Context, work func(*Endpoint) error) error {
@@ -143,9 +148,9 @@ func (c *Client) identify(ctx context.Context, e *Endpoint) error {
 	}
 	e.health.identified = network == c.network
 	if !e.health.identified {
-		return chainsink.Permanent(networkError{fmt.Errorf(
+		return WrongNetwork(fmt.Errorf(
 			"%s is on network %s, but %s gave network %s: every URL must be a node of the same chain",
-			e, network, c.identifier, c.network)})
+			e, network, c.identifier, c.network))
 	}
 	return nil
 }

@@ -1,0 +1,54 @@
+package evm
+
+import (
+	"log/slog"
+	"net/http"
+	"time"
+)
+
+// Config holds the settings of a [Source]. It needs one http or https URL.
+type Config struct {
+	// URLs are nodes of one chain. Calls are shared among the http and https ones, which errors and
+	// logs name by their order, as "endpoint 1". A ws or wss URL only announces new heads. User info
+	// is sent as basic authentication.
+	URLs []string
+
+	// Endpoints are further nodes, which need more than a URL.
+	Endpoints []Endpoint
+
+	// ChainID, if set, makes the source refuse a node of any other chain.
+	ChainID uint64
+
+	// Timeout is how long a request may make no progress. It stretches up to twelvefold for a node
+	// that proves to be slow. Default: 10 seconds.
+	Timeout time.Duration
+
+	// Transport replaces the source's own connection pool.
+	Transport http.RoundTripper
+
+	// Logger gets a line for each retry and failover. Default: [slog.Default].
+	Logger *slog.Logger
+
+	// OnRequest is told of each HTTP request. It is called concurrently, and must not block.
+	OnRequest func(RequestStats)
+}
+
+// Endpoint is a node's URL, with the settings that belong to it alone.
+type Endpoint struct {
+	URL string
+	// Header is added to each request, and is as secret as the URL.
+	Header http.Header
+	// RateLimit caps the calls a second, counting each call of a batch. Default: learned.
+	RateLimit float64
+}
+
+// RequestStats describes one HTTP request.
+type RequestStats struct {
+	// Endpoint is the endpoint's position, from 1.
+	Endpoint int
+	// Calls counts the request's calls by method, and Errors those of them that failed.
+	Calls, Errors map[string]int
+	// Bytes is the size of the reply, uncompressed.
+	Bytes    int
+	Duration time.Duration
+}
