@@ -273,7 +273,7 @@ $$;
 -- are found by index. Unlike SET LOCAL, they end with the call.
 CREATE FUNCTION {schema}.prune_query(query text) RETURNS text LANGUAGE plpgsql
 SET extra_float_digits = 3 SET DateStyle = 'ISO, YMD' SET IntervalStyle = 'postgres' SET lc_monetary = 'C'
-SET xmloption = 'content' SET array_nulls = on SET enable_seqscan = off SET jit = off AS $$
+SET xmloption = 'content' SET array_nulls = on SET enable_seqscan = off SET enable_incremental_sort = off SET jit = off AS $$
 DECLARE
     result text;
 BEGIN

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/chainsink/chainsink/internal/undo"
@@ -70,18 +71,43 @@ func BenchmarkUpsert(b *testing.B) {
 	}
 }
 
+// rowsRead returns how many rows of the table a the prune reads.
+func (s *site) rowsRead(set undo.Set, from uint64) int {
+	const read = `SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_all_tables WHERE relid = 'a'::regclass`
+	var before, after int
+	require.NoError(s.t, s.tx(func(tx pgx.Tx) error {
+		require.NoError(s.t, tx.QueryRow(s.ctx, read).Scan(&before))
+		require.NoError(s.t, set.Prune(s.ctx, tx, from))
+		return tx.QueryRow(s.ctx, read).Scan(&after)
+	}))
+	return after - before
+}
+
 func TestPruneReadsOnlyItsRows(t *testing.T) {
 	t.Parallel()
-	const size, read = 100_000, `SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_all_tables WHERE relid = 'a'::regclass`
 	for _, journaled := range []bool{false, true} {
-		s, set, from := history(t, size, journaled)
-		tx, err := s.conn.Begin(s.ctx)
-		require.NoError(t, err)
-		var before, after int
-		require.NoError(t, tx.QueryRow(s.ctx, read).Scan(&before))
-		require.NoError(t, set.Prune(s.ctx, tx, from+benchBlocks-10))
-		require.NoError(t, tx.QueryRow(s.ctx, read).Scan(&after))
-		require.GreaterOrEqual(t, after-before, 10*rowsEachBlock)
-		require.Less(t, after-before, 50*rowsEachBlock)
+		s, set, from := history(t, 50_000, journaled)
+		read := s.rowsRead(set, from+benchBlocks-10)
+		require.GreaterOrEqual(t, read, 10*rowsEachBlock)
+		require.Less(t, read, 50*rowsEachBlock)
+	}
+}
+
+// Without statistics, an index on a part of the key looks as good to the planner as the key's own.
+func TestPruneReadsOnlyItsRowsWithStaleStatistics(t *testing.T) {
+	t.Parallel()
+	for name, early := range map[string]string{
+		"none": "", "empty": "VACUUM ANALYZE a", "one row": "INSERT INTO a VALUES ('', '', '', 0); ANALYZE a",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, `CREATE TABLE a (chain text, token text, holder text, v int, PRIMARY KEY (holder, chain, token))
+				WITH (autovacuum_enabled = off); CREATE INDEX ON a (chain, token, v)`)
+			s.exec(early)
+			s.exec(`INSERT INTO a SELECT '1', 't', md5(i::text), i FROM generate_series(1, 5000) i`)
+			set := s.declared("1", "index", journal("a")...)
+			s.write(set, 1, `UPDATE a SET v = -v WHERE v <= 100; DELETE FROM a WHERE v > 4900; UPDATE a SET token = 'u' WHERE v < -50`)
+			require.Less(t, s.rowsRead(set, 1), 1500)
+		})
 	}
 }

@@ -33,8 +33,9 @@ type column struct {
 	Name, Type string
 	Dropped    bool
 	Numeric    bool
-	Key        bool
-	Generated  bool
+	// Key is the column's place in the primary key, from 1, or 0.
+	Key       int
+	Generated bool
 	// Fixed is a GENERATED ALWAYS identity, which an insert can set and an update cannot.
 	Fixed bool
 }
@@ -75,7 +76,7 @@ func (s Set) lookUp(ctx context.Context, tx pgx.Tx, t Table) (*relation, error) 
 	columns, err := collect[column](ctx, tx, `
 		SELECT attnum::int, attname::text, format_type(atttypid, atttypmod), attisdropped,
 			EXISTS (SELECT FROM pg_type t WHERE t.oid = atttypid AND typcategory = 'N' AND typname <> 'money'),
-			EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)),
+			coalesce((SELECT array_position(conkey, attnum) FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p'), 0),
 			attgenerated <> '', attidentity = 'a'
 		FROM pg_attribute WHERE attrelid = $1::bigint::oid AND attnum > 0 ORDER BY attnum`, found[0].OID)
 	return &relation{t, found[0], columns}, err
@@ -97,7 +98,7 @@ func (r *relation) check() error {
 	switch {
 	case !r.Journaled && !height.Numeric:
 		return r.refuse(fmt.Sprintf("its height column %q is %s, which is no number", r.Height, height.Type), "make it a bigint")
-	case r.Journaled && !slices.ContainsFunc(r.columns, func(c column) bool { return c.Key }):
+	case r.Journaled && !slices.ContainsFunc(r.columns, func(c column) bool { return c.Key > 0 }):
 		return r.refuse("it has no primary key, so its rows cannot be restored", "add one, or declare it as Rows if it is append-only")
 	case r.Journaled && r.Kind == "r" && len(r.Tree) > 1:
 		return r.refuse("other tables inherit from it, so its primary key is not unique", "use declarative partitions")

@@ -13,7 +13,8 @@ import (
 // were written. What is left with 1 must be in the table and goes, and what is left with -1 comes
 // back. Another's write breaks the chain of images, and so leaves a count that the table belies.
 type restore struct {
-	table string
+	table       string
+	partitioned bool
 	// images is a query for the images that are left: the count n, and each known column as c<number>.
 	images string
 	// known are the columns that the images have, keys those of them in the primary key, and added
@@ -25,7 +26,7 @@ type restore struct {
 }
 
 func (s Set) newRestore(r *relation, l layout, entries string) (*restore, error) {
-	re := &restore{table: r.SQLName}
+	re := &restore{table: r.SQLName, partitioned: r.Kind == "p"}
 	live := slices.DeleteFunc(slices.Clone(r.columns), func(c column) bool { return c.Dropped })
 	unchanged := len(live) == len(l.Names)
 	positions := map[int]int{}
@@ -34,17 +35,18 @@ func (s Set) newRestore(r *relation, l layout, entries string) (*restore, error)
 		positions[c.Number] = position
 		unchanged = unchanged && position == i
 		switch {
-		case position < 0 && c.Key:
+		case position < 0 && c.Key > 0:
 			return nil, r.refuse(fmt.Sprintf("its key column %q is newer than the changes to undo", c.Name), remedyReset)
 		case position < 0:
 			re.added = append(re.added, c)
-		case c.Key:
+		case c.Key > 0:
 			re.keys = append(re.keys, c)
 			fallthrough
 		case !c.Generated:
 			re.known = append(re.known, c)
 		}
 	}
+	slices.SortFunc(re.keys, func(a, b column) int { return a.Key - b.Key })
 
 	parse, field := "image::"+r.SQLName, func(c column) string { return "(parsed)." + ident(c.Name) }
 	if !unchanged {
@@ -74,6 +76,19 @@ func imaged(image string, columns []column) string {
 	return join(columns, ", ", func(c column) string { return image + "." + c.alias() })
 }
 
+// isRow is the condition that the row under the given alias has the key.
+//
+// With stale statistics the planner may answer an equality from an index on a part of the key, and
+// so read the table once for each row. Only the key's own index gives the first row from a key up.
+// A partitioned table needs the equality to find the partition.
+func (re *restore) isRow(alias, key string) string {
+	if re.partitioned || len(re.keys) == 1 {
+		return fmt.Sprintf("(%s) = (%s)", stored(alias, re.keys), key)
+	}
+	return fmt.Sprintf("%[1]s.ctid = (SELECT CASE WHEN (%[2]s) = (%[3]s) THEN k.ctid END FROM %[4]s k WHERE (%[2]s) >= (%[3]s) ORDER BY %[2]s LIMIT 1)",
+		alias, stored("k", re.keys), key, re.table)
+}
+
 // conflictSQL locks the rows and gives the key of one that another has written, if there is any.
 // Rows are compared as text, as not every type has equality, and some call 0 and -0 equal.
 func (re *restore) conflictSQL() string {
@@ -81,10 +96,10 @@ func (re *restore) conflictSQL() string {
 		SELECT min(ROW(%[1]s)::text) FROM (
 			SELECT *, sum(greatest(n, 0)) OVER w AS going, sum(greatest(-n, 0)) OVER w AS coming
 			FROM (%[2]s) i WINDOW w AS (PARTITION BY %[1]s)
-		) i LEFT JOIN LATERAL (SELECT ROW(%[3]s)::text AS image FROM %[4]s t WHERE (%[5]s) = (%[1]s) FOR UPDATE) present ON true
+		) i LEFT JOIN LATERAL (SELECT ROW(%[3]s)::text AS image FROM %[4]s t WHERE %[5]s FOR UPDATE) present ON true
 		WHERE going > 1 OR coming > 1 OR CASE WHEN n > 0 THEN present.image IS DISTINCT FROM ROW(%[6]s)::text
 			ELSE going = 0 AND present.image IS NOT NULL END`,
-		imaged("i", re.keys), re.images, stored("t", re.known), re.table, stored("t", re.keys), imaged("i", re.known))
+		imaged("i", re.keys), re.images, stored("t", re.known), re.table, re.isRow("t", imaged("i", re.keys)), imaged("i", re.known))
 }
 
 // clauses returns the WITH clauses that restore the table. Their names start with name, and each
@@ -103,7 +118,7 @@ func (re *restore) clauses(name string, report bool) string {
 		reinsert = fmt.Sprintf("ROW(%s)::text <> ROW(%s)::text", imaged("going", fixed), imaged("coming", fixed))
 	}
 	oldKey := join(re.keys, ", ", func(c column) string { return "d.old_" + c.alias() })
-	matches := func(table string) string { return fmt.Sprintf("(%s) = (%s)", stored(table, re.keys), oldKey) }
+	matches := func(table string) string { return re.isRow(table, oldKey) }
 	after := func(clause string) string { return fmt.Sprintf("(SELECT count(*) FROM %s_%s) >= 0", name, clause) }
 	names := func(columns []column) string {
 		return join(columns, ", ", func(c column) string { return ident(c.Name) })
