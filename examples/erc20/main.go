@@ -1,0 +1,55 @@
+// Command erc20 indexes ERC-20 transfers, and optionally balances, into PostgreSQL.
+//
+// With no flags it plays a demo on a built-in chain and database. See docs/examples.md.
+package main
+
+import (
+	"context"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/chainsink/chainsink"
+	"github.com/chainsink/chainsink/evm"
+	"github.com/chainsink/chainsink/examples/internal/app"
+	"github.com/chainsink/chainsink/examples/internal/evmapp"
+)
+
+func main() {
+	a := app.New("erc20")
+	tokens := evmapp.Addresses(a.Flags, "token", "a token's `address`; may repeat (default: every token)")
+	balances := a.Flags.Bool("balances", false, "also keep each holder's balance")
+	a.Main(func(ctx context.Context) error { return run(ctx, a, *tokens, *balances) })
+}
+
+func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool) error {
+	node, err := evmapp.Connect(ctx, a)
+	if err != nil {
+		return err
+	}
+
+	feed := evm.Logs(evm.LogFilter{Addresses: tokens, Topics: [][]common.Hash{{transferTopic}}}, decodeTransfer)
+	tables := transfersTable
+	indexes := []chainsink.Registration{chainsink.Index[transfer]{
+		Name: "transfers", Start: a.From, Stop: a.To, Feed: feed,
+		Destination:      chainsink.InsertFunc[transfer](insertTransfers),
+		Undo:             chainsink.Rows{Table: "erc20_transfers", Height: "block_number"},
+		OrderIndependent: true,
+	}}
+	if balances {
+		tables += balancesTable
+		indexes = append(indexes, chainsink.Index[transfer]{
+			Name: "balances", Start: a.From, Stop: a.To, Feed: feed,
+			Destination: chainsink.InsertFunc[transfer](addToBalances),
+			Undo:        chainsink.Journal{Table: "erc20_balances"},
+		})
+	}
+	if err := a.CreateTables(ctx, tables); err != nil {
+		return err
+	}
+
+	chain := chainsink.NewChain(node.Config, node.Source, indexes...)
+	if node.Dev != nil {
+		return demo(ctx, a, chain, node.Dev, balances)
+	}
+	return a.Run(ctx, chain)
+}

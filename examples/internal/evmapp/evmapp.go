@@ -1,0 +1,68 @@
+// Package evmapp is the set-up that the EVM examples share, beyond that of package app.
+package evmapp
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"strings"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/chainsink/chainsink"
+	"github.com/chainsink/chainsink/evm"
+	"github.com/chainsink/chainsink/examples/internal/app"
+	"github.com/chainsink/chainsink/internal/devchain"
+)
+
+// Node is the node that an example reads.
+type Node struct {
+	Source *evm.Source
+	// Config names the chain by its id.
+	Config chainsink.Config
+	// Dev is the chain to play the demo on. It is nil if -rpc was given.
+	Dev *devchain.Chain
+}
+
+// Connect reaches the nodes of -rpc, or starts the dev chain if there are none.
+func Connect(ctx context.Context, a *app.App) (node Node, err error) {
+	urls := a.RPC
+	if len(urls) == 0 {
+		if node.Dev, err = devchain.Start(devchain.Config{}); err != nil {
+			return node, err
+		}
+		a.Defer(func() { _ = node.Dev.Close() }) // it keeps nothing
+		urls = []string{node.Dev.URL}
+	}
+	node.Source = evm.NewSource(evm.Config{URLs: urls, Logger: a.Log})
+	err = a.Reach(ctx, "the node", func(ctx context.Context) error {
+		name, err := node.Source.Name(ctx)
+		node.Config = a.Config(name)
+		return err
+	})
+	return node, err
+}
+
+// Addresses defines a flag that may repeat.
+func Addresses(flags *flag.FlagSet, name, usage string) *[]common.Address {
+	var addresses []common.Address
+	flags.Func(name, usage, func(s string) error {
+		address, err := ParseAddress(s)
+		addresses = append(addresses, address)
+		return err
+	})
+	return &addresses
+}
+
+// ParseAddress reads an address in hex. One in mixed case must have its EIP-55 checksum, since a
+// mistyped address would index nothing and say nothing.
+func ParseAddress(s string) (common.Address, error) {
+	if !common.IsHexAddress(s) {
+		return common.Address{}, errors.New("it is not an address of 40 hex digits")
+	}
+	address, digits := common.HexToAddress(s), s[len(s)-2*common.AddressLength:]
+	if digits != strings.ToLower(digits) && digits != strings.ToUpper(digits) && "0x"+digits != address.Hex() {
+		return common.Address{}, errors.New("its checksum is wrong: look for a typo, or give it in lower case")
+	}
+	return address, nil
+}
