@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/chainsink/chainsink"
 )
@@ -23,8 +24,16 @@ func (x indexer) everything(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	begun, err := x.migrations(ctx)
+	if err != nil {
+		return err
+	}
 	for _, kind := range []string{history, currentState} {
-		if _, err := x.begin(ctx, kind, start, start); err != nil {
+		rest := x
+		rest.chosen = slices.DeleteFunc(slices.Clone(x.chosen), func(p protocol) bool {
+			return slices.ContainsFunc(begun, func(m migration) bool { return m.protocol == p.id && m.kind == kind })
+		})
+		if _, err := rest.begin(ctx, kind, start, start); err != nil {
 			return err
 		}
 	}

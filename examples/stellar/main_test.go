@@ -170,4 +170,10 @@ func TestCommands(t *testing.T) {
 	require.NoError(t, live.Process.Signal(os.Interrupt))
 	require.NoError(t, live.Wait())
 	x.checkAgainst(t, w, 50, 2)
+
+	// With no command it resumes these, and begins the other protocol.
+	w.growTo(280)
+	succeeds("-cursor", "ingest", "-to", "280")
+	x.checkAgainst(t, w, 50, 2)
+	assert.Equal(t, []string{"success"}, x.lines(t, `SELECT DISTINCT status FROM protocol_statuses`))
 }
