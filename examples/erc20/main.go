@@ -36,6 +36,8 @@ func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool
 		OrderIndependent: true,
 	}}
 	if balances {
+		// A larger batch folds more of a holder's transfers into one write.
+		node.Config.MaxBufferBytes = 256 << 20
 		tables += balancesTable
 		indexes = append(indexes, chainsink.Index[transfer]{
 			Name: "balances", Start: a.From, Stop: a.To, Feed: feed,
