@@ -114,7 +114,7 @@ BEGIN
 END $$;
 
 -- Refuses a write that a foreign key is about to carry into a table that the writer does not journal.
-CREATE FUNCTION {schema}.journal_cascade() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION {schema}.journal_cascade() RETURNS trigger LANGUAGE plpgsql SET row_security = off AS $$
 DECLARE
     target text[] := current_setting('chainsink.journal')::text[];
     fk     record;
@@ -269,11 +269,12 @@ CREATE FUNCTION {schema}.journal_fields(image text) RETURNS text[] LANGUAGE sql 
         FROM regexp_matches(image, '[(,]((?:"[^"]*")+|[^",)]*)', 'g') m)
 $$;
 
--- Runs one query of a prune, with the settings under which images are read back exactly and rows
--- are found by index. Unlike SET LOCAL, they end with the call.
+-- Runs one query of a prune, with the settings under which images are read back exactly, no row is
+-- hidden, and rows are found by index. Unlike SET LOCAL, they end with the call.
 CREATE FUNCTION {schema}.prune_query(query text) RETURNS text LANGUAGE plpgsql
 SET extra_float_digits = 3 SET DateStyle = 'ISO, YMD' SET IntervalStyle = 'postgres' SET lc_monetary = 'C'
-SET xmloption = 'content' SET array_nulls = on SET enable_seqscan = off SET enable_incremental_sort = off SET jit = off AS $$
+SET xmloption = 'content' SET array_nulls = on SET row_security = off
+SET enable_seqscan = off SET enable_incremental_sort = off SET jit = off AS $$
 DECLARE
     result text;
 BEGIN

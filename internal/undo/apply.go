@@ -80,12 +80,12 @@ func (s Set) apply(ctx context.Context, tx pgx.Tx, st stage, keys []foreignKey) 
 // lock keeps others from writing the rows, or referring to them, and refuses those that they have
 // written already.
 func (s Set) lock(ctx context.Context, tx pgx.Tx, st stage, keys []foreignKey) error {
-	for i, c := range st {
+	for _, c := range st {
 		var conflict string
 		var err error
 		if c.restore != nil {
 			conflict, err = s.query(ctx, tx, c.restore.conflictSQL())
-		} else if slices.ContainsFunc(keys, func(k foreignKey) bool { return st.find(k.Parent) == i }) {
+		} else if slices.ContainsFunc(keys, func(k foreignKey) bool { return c.overlaps(k.Parent) }) {
 			_, err = s.query(ctx, tx, fmt.Sprintf("SELECT count(*) FROM (SELECT FROM %s t WHERE %s FOR UPDATE) locked", c.SQLName, c.where))
 		}
 		if err != nil {
@@ -145,7 +145,7 @@ func (st stage) statement(keys []foreignKey) string {
 	clauses := make([]string, len(st))
 	for i, c := range st {
 		name := fmt.Sprintf("t%d", i)
-		report := slices.ContainsFunc(keys, func(k foreignKey) bool { return st.find(k.Parent) == i || st.find(k.Child) == i })
+		report := slices.ContainsFunc(keys, func(k foreignKey) bool { return c.overlaps(k.Parent) || c.overlaps(k.Child) })
 		if c.restore != nil {
 			clauses[i] = c.restore.clauses(name, report)
 		} else {
@@ -165,8 +165,14 @@ func (st stage) acts(k foreignKey) string {
 	of := func(row string, columns []string) string {
 		return join(columns, ", ", func(name string) string { return row + "." + ident(name) })
 	}
-	taken := fmt.Sprintf("SELECT %[1]s FROM t%[3]d WHERE num_nulls(%[1]s) = 0 AND ROW(%[1]s)::text <> ROW(%[2]s)::text",
-		of("(was)", k.ParentColumns), of("(now)", k.ParentColumns), st.find(k.Parent))
+	var parts []string // several, if partitions of the parent are declared one by one
+	for i, c := range st {
+		if c.overlaps(k.Parent) {
+			parts = append(parts, fmt.Sprintf("SELECT %[1]s FROM t%[3]d WHERE num_nulls(%[1]s) = 0 AND ROW(%[1]s)::text <> ROW(%[2]s)::text",
+				of("(was)", k.ParentColumns), of("(now)", k.ParentColumns), i))
+		}
+	}
+	taken := "(" + strings.Join(parts, " UNION ALL ") + ")"
 	referring := fmt.Sprintf("SELECT c.tableoid, c.ctid FROM %s c WHERE EXISTS (%[3]s) AND (%[2]s) IN (%[3]s)", k.Child, of("c", k.ChildColumns), taken)
 	child := st.find(k.Child)
 	if child < 0 {

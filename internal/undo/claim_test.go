@@ -15,7 +15,8 @@ const shared = `CREATE TABLE log (chain int, name text, height bigint, note text
 func TestDeclareRefusesATable(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, shared+partitioned+`CREATE VIEW v AS TABLE log; CREATE TABLE keyless (height int, short varchar(2));
-		CREATE TABLE base (id int PRIMARY KEY); CREATE TABLE heir () INHERITS (base)`)
+		CREATE TABLE base (id int PRIMARY KEY); CREATE TABLE heir () INHERITS (base);
+		CREATE TABLE secret (id int PRIMARY KEY); ALTER TABLE secret ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`)
 	for _, c := range []struct {
 		table, phrase string
 		tables        []undo.Table
@@ -24,6 +25,7 @@ func TestDeclareRefusesATable(t *testing.T) {
 		{"a; DROP TABLE a", "its name", journal("a; DROP TABLE a")},
 		{"v", "view", journal("v")},
 		{"keyless", "no primary key", journal("keyless")},
+		{"secret", "row-level security", journal("secret")},
 		{"base", "inherit", journal("base")},
 		{"log", "twice", append(journal("log"), appendOnly(`"log"`))},
 		{"low", "twice", journal("a", "low")},
@@ -205,4 +207,19 @@ func TestTableThatIsNoLongerDeclared(t *testing.T) {
 	require.Contains(t, warnings[0], ".a is no longer declared")
 	s.prune(set, 1)
 	require.Empty(t, s.rows("a"))
+}
+
+func TestTwoLibrarySchemasOnOneTable(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, balances)
+	other := *s
+	other.schema = s.text("SELECT current_schema()")
+	other.migrate()
+	one, two := s.declared("1", "x", journal("a")...), other.declared("1", "x", journal("a")...)
+	s.write(one, 1, `UPDATE a SET v = 0 WHERE id = 1`)
+	other.write(two, 1, `UPDATE a SET v = 0 WHERE id = 2`)
+	s.prune(one, 1)
+	require.Equal(t, "(1,10) (2,0) (3,30)", s.rows("a"))
+	other.prune(two, 1)
+	require.Equal(t, "(1,10) (2,20) (3,30)", s.rows("a"))
 }

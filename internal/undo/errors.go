@@ -32,6 +32,7 @@ const (
 	codeUnique     = "23505"
 	codeExclusion  = "23P01"
 
+	classFeature   = "0A" // such as a rule on the table
 	classData      = "22"
 	classIntegrity = "23"
 	classAccess    = "42" // also syntax errors and missing objects
@@ -52,7 +53,7 @@ func blame(err error, table, problem, remedy string) error {
 		return err
 	}
 	switch pgErr.Code[:2] {
-	case classData, classIntegrity, classAccess:
+	case classFeature, classData, classIntegrity, classAccess:
 		if pgErr.TableName != "" {
 			table = pgErr.SchemaName + "." + pgErr.TableName
 		}

@@ -37,13 +37,17 @@ func newSite(t testing.TB, ddl string) *site {
 	})
 	s.exec(`CREATE ROLE {schema}; CREATE SCHEMA {schema} AUTHORIZATION {schema};
 		GRANT ALL ON SCHEMA ` + s.text("SELECT current_schema()") + ` TO {schema}; SET ROLE {schema}; SET synchronous_commit = off`)
-	for _, name := range []string{"001_cursors.sql", "002_undo.sql"} {
-		migration, err := os.ReadFile(filepath.Join("..", "..", "migrations", name))
-		require.NoError(t, err)
-		s.exec(string(migration))
-	}
+	s.migrate()
 	s.exec(ddl)
 	return s
+}
+
+func (s *site) migrate() {
+	for _, name := range []string{"001_cursors.sql", "002_undo.sql"} {
+		migration, err := os.ReadFile(filepath.Join("..", "..", "migrations", name))
+		require.NoError(s.t, err)
+		s.exec(string(migration))
+	}
 }
 
 func (s *site) sql(query string) string {

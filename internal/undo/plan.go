@@ -32,7 +32,7 @@ func (st stage) names() string { return join(st, ", ", func(c *change) string { 
 
 // find returns the position of the change to a table or one of its partitions, or -1.
 func (st stage) find(table string) int {
-	return slices.IndexFunc(st, func(c *change) bool { return slices.Contains(c.Family, table) })
+	return slices.IndexFunc(st, func(c *change) bool { return c.overlaps(table) })
 }
 
 // layout is the columns that a table had when an entry was written.

@@ -88,6 +88,24 @@ func TestPruneNeverCascadesIntoForeignRows(t *testing.T) {
 	}
 }
 
+func TestPruneOfPartitionsNeverCascades(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, partitioned+`CREATE TABLE b (a int REFERENCES a ON DELETE CASCADE)`)
+	set := s.declared("1", "index", journal("low", "high")...)
+	s.write(set, 1, `INSERT INTO a VALUES (2), (12)`)
+	s.exec(`INSERT INTO b VALUES (12)`)
+	s.refused(s.tryPrune(set, 1), "b")
+}
+
+func TestPruneNeverCascadesIntoHiddenRows(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, balances+child("ON DELETE CASCADE"))
+	set := s.declared("1", "index", journal("a")...)
+	s.write(set, 1, `INSERT INTO a VALUES (4)`)
+	s.exec(`INSERT INTO b VALUES (4, 4); ALTER TABLE b ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`)
+	s.refused(s.tryPrune(set, 1), "a", "row-level security")
+}
+
 // The host commits while the prune waits for its lock.
 func TestForeignWriteInFlight(t *testing.T) {
 	t.Parallel()

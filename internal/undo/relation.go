@@ -23,6 +23,8 @@ type catalogEntry struct {
 	// Internal is the library's own table of timers.
 	Internal bool
 	Kind     string
+	// Filtered is whether row-level security applies to this role.
+	Filtered bool
 	// Tree is the table and its descendants. Family names these and its ancestors.
 	Tree   []int64
 	Family []string
@@ -51,7 +53,7 @@ func (s Set) resolve(ctx context.Context, tx pgx.Tx) ([]*relation, error) {
 		if err := r.check(); err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(all, func(other *relation) bool { return slices.Contains(r.Family, other.SQLName) }) {
+		if slices.ContainsFunc(all, func(other *relation) bool { return r.overlaps(other.SQLName) }) {
 			return nil, r.refuse("it is named twice, by itself or as a partition", "name it once in Undo")
 		}
 		all = append(all, r)
@@ -61,7 +63,8 @@ func (s Set) resolve(ctx context.Context, tx pgx.Tx) ([]*relation, error) {
 
 func (s Set) lookUp(ctx context.Context, tx pgx.Tx, t Table) (*relation, error) {
 	found, err := collect[catalogEntry](ctx, tx, s.sql(`
-		SELECT c.oid::bigint, {schema}.qualified_name(c.oid), n.nspname = $2 AND c.relname = 'timers', c.relkind::text, tree::bigint[],
+		SELECT c.oid::bigint, {schema}.qualified_name(c.oid), n.nspname = $2 AND c.relname = 'timers', c.relkind::text,
+			row_security_active(c.oid), tree::bigint[],
 			ARRAY(SELECT {schema}.qualified_name(member)
 				FROM unnest(tree || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid))) member)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, {schema}.table_tree(c.oid) tree
@@ -85,6 +88,9 @@ func (s Set) lookUp(ctx context.Context, tx pgx.Tx, t Table) (*relation, error) 
 func (r *relation) check() error {
 	if r.Kind != "r" && r.Kind != "p" {
 		return r.refuse("it is a view or some other object, not a table", "name the table that holds the rows")
+	}
+	if r.Filtered {
+		return r.refuse("row-level security could hide rows from a prune", "connect as its owner, and do not force the policies on the owner")
 	}
 	if !r.Journaled && r.Height == "" {
 		return r.refuse("no height column is named", "set Rows.Height")
@@ -114,6 +120,9 @@ func (r *relation) column(name string) (column, bool) {
 	}
 	return column{}, false
 }
+
+// overlaps reports whether the named table is this one, or its partition or parent.
+func (r *relation) overlaps(table string) bool { return slices.Contains(r.Family, table) }
 
 func (r *relation) refuse(problem, remedy string) error {
 	return &TableError{Table: r.SQLName, Problem: problem, Remedy: remedy}
