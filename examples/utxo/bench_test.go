@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	speedBlocks  = flag.Int("speed-blocks", 20, "full blocks in BenchmarkAgainstRowByRow")
-	memoryBlocks = flag.Int("memory-blocks", 60, "full blocks in the shorter run of BenchmarkPeakMemory")
+	speedBlocks  = flag.Int("speed-blocks", 10, "full blocks in BenchmarkAgainstRowByRow")
+	memoryBlocks = flag.Int("memory-blocks", 30, "full blocks in the shorter run of BenchmarkPeakMemory")
 )
 
 const (

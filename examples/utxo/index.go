@@ -12,6 +12,10 @@ import (
 //go:embed schema.sql
 var schema string
 
+// bufferBytes is a few full blocks. That keeps the database busy, and their rows take several
+// times as much memory.
+const bufferBytes = 16 << 20
+
 // An indexer decodes and writes blocks. It keeps nothing between batches.
 type indexer struct {
 	pool *schedule.Pool
@@ -37,7 +41,7 @@ func newIndex(from uint64, to *uint64) chainsink.Index[*block] {
 		Deferred: []chainsink.DeferredIndex{
 			{Name: "utxo_blocks_hash", Table: "utxo_blocks", Definition: "(hash)"},
 			{Name: "utxo_transactions_txid", Table: "utxo_transactions", Definition: "(txid)"},
-			{Name: "utxo_outputs_txid", Table: "utxo_outputs", Definition: "(txid)"},
+			{Name: "utxo_outputs_txid", Table: "utxo_outputs", Definition: "(txid, vout)"},
 			{Name: "utxo_inputs_txid", Table: "utxo_inputs", Definition: "(txid)"},
 			{Name: "utxo_inputs_prev", Table: "utxo_inputs", Definition: "(prev_txid, prev_vout)"},
 			{Name: "utxo_entries_address", Table: "utxo_entries", Definition: "(address, height)"},

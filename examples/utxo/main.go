@@ -45,5 +45,7 @@ func newChain(ctx context.Context, a *app.App, name string, urls []string) (*cha
 	if err := a.CreateTables(ctx, schema); err != nil {
 		return nil, err
 	}
-	return chainsink.NewChain(a.Config(name), source, newIndex(a.From, a.To)), nil
+	config := a.Config(name)
+	config.MaxBufferBytes = bufferBytes
+	return chainsink.NewChain(config, source, newIndex(a.From, a.To)), nil
 }

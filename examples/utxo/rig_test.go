@@ -65,7 +65,7 @@ func newRig(t testing.TB, format bitcoin.Format, url string) *rig {
 	r := &rig{
 		DB: db, t: t, index: newIndex(chainsink.Oldest, nil),
 		source: bitcoin.NewSource(bitcoin.Config{URLs: []string{url}, Format: format, Logger: log}),
-		config: chainsink.Config{Name: "test", DB: db.Pool, Schema: db.Schema, Logger: log},
+		config: chainsink.Config{Name: "test", DB: db.Pool, Schema: db.Schema, Logger: log, MaxBufferBytes: bufferBytes},
 	}
 	t.Cleanup(r.source.Close)
 	r.exec(schema)
