@@ -13,7 +13,7 @@ import (
 
 const (
 	// spanBytes of replies end a span.
-	spanBytes = 16 << 20
+	spanBytes = 4 << 20
 
 	// A node builds a whole reply in its memory, and a block's size is not known beforehand. So a
 	// load asks for one block, and then for chunks that grow while the blocks are small.

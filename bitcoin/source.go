@@ -39,15 +39,21 @@ type Config struct {
 	// Logger gets a line for each retry and failover. Default: [slog.Default].
 	Logger *slog.Logger
 	// OnRequest is told of each HTTP request. It is called concurrently, and must not block.
-	OnRequest func(Observation)
+	OnRequest func(RequestStats)
 }
 
-type (
-	// Endpoint is a node's URL, with the Header and the RateLimit in calls a second that go with it.
-	Endpoint = jsonrpc.Node
-	// Observation describes one HTTP request.
-	Observation = jsonrpc.Observation
-)
+// Endpoint is a node with settings of its own.
+type Endpoint struct {
+	URL string
+	// Header is added to each request, and is as secret as the URL.
+	Header http.Header
+	// RateLimit caps the calls a second, counting each call of a batch. Default: learned.
+	RateLimit float64
+}
+
+// RequestStats describes one HTTP request: its Endpoint's position from 1, its Calls and Errors by
+// method, the Bytes of its reply, and its Duration.
+type RequestStats = jsonrpc.Observation
 
 // Filter is empty, because a node can only give whole blocks.
 type Filter struct{}
@@ -86,10 +92,14 @@ func NewSource(config Config) *Source {
 		loads:     make(chan struct{}, loadsPerNode*nodes),
 		backfills: make(chan struct{}, loadsPerNode*nodes),
 	}
-	s.client, s.err = jsonrpc.New("bitcoin.Config", jsonrpc.Config{
-		URLs: config.URLs, Nodes: config.Endpoints, Timeout: config.Timeout, Transport: config.Transport,
+	settings := jsonrpc.Config{
+		URLs: config.URLs, Timeout: config.Timeout, Transport: config.Transport,
 		Logger: config.Logger, Observe: config.OnRequest, Identify: s.identify,
-	})
+	}
+	for _, endpoint := range config.Endpoints {
+		settings.Nodes = append(settings.Nodes, jsonrpc.Node(endpoint))
+	}
+	s.client, s.err = jsonrpc.New("bitcoin.Config", settings)
 	return s
 }
 
@@ -162,7 +172,7 @@ func (s *Source) header(ctx context.Context, find func(node) (uint64, error)) (h
 	return header, err
 }
 
-// Load returns every block of the range, or of a leading part of about 16 MiB in hex. Blocks are
+// Load returns every block of the range, or of a leading part of about 4 MiB in hex. Blocks are
 // always requested by hash, and checked against it.
 func (s *Source) Load(ctx context.Context, request chainsink.Request[Filter]) (span chainsink.Span[*Block], err error) {
 	if s.err != nil {

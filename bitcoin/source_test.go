@@ -113,7 +113,7 @@ func TestLargeBlocksAfterSmallOnesShortenTheSpan(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, bitcoin.Bitcoin{}, 1)
 	coinbase := wire.NewMsgTx(1)
-	coinbase.AddTxIn(&wire.TxIn{SignatureScript: make([]byte, 1_700_000)})
+	coinbase.AddTxIn(&wire.TxIn{SignatureScript: make([]byte, 900_000)})
 	for range 8 {
 		require.NoError(t, r.node.Add(r.miner.Seal(coinbase)))
 	}
@@ -122,7 +122,7 @@ func TestLargeBlocksAfterSmallOnesShortenTheSpan(t *testing.T) {
 	assert.Equal(t, chainsink.Range{}, span.Range, "eight large blocks do not fit in a reply")
 	span, err = r.load(t, 1, 8)
 	require.NoError(t, err)
-	assert.Equal(t, chainsink.Range{First: 1, Last: 4}, span.Range)
+	assert.Equal(t, chainsink.Range{First: 1, Last: 2}, span.Range)
 }
 
 func TestPrunedNode(t *testing.T) {

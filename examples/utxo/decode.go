@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
@@ -65,7 +66,8 @@ func (x indexer) decode(ctx context.Context, from chainsink.Block[*bitcoin.Block
 			if out.Value < 0 || !add(&tx.value, out.Value) {
 				return tx.outOfRange()
 			}
-			tx.outputs[i] = output{coin{b.Height, out.Value, from.Data.Address(out.PkScript)}, out.PkScript}
+			// The script shares its memory with the signatures, which are most of a block.
+			tx.outputs[i] = output{coin{b.Height, out.Value, from.Data.Address(out.PkScript)}, bytes.Clone(out.PkScript)}
 		}
 		return nil
 	})
