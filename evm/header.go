@@ -1,6 +1,7 @@
 package evm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,7 +93,7 @@ func (r *reader) finalized(ctx context.Context) (h header, err error) {
 	switch {
 	case err == nil:
 		r.hasFinality.Store(true)
-	case r.hasFinality.Load() || errors.Is(err, jsonrpc.ErrUnavailable):
+	case r.hasFinality.Load() || cause == causeOther:
 	case cause == causeLag || cause == causeUnsupported || findIn(err, noFinality) != nil:
 		// It does not wrap err, which would call the block one to wait for.
 		return h, chainsink.Permanent(fmt.Errorf(
@@ -103,7 +104,9 @@ func (r *reader) finalized(ctx context.Context) (h header, err error) {
 
 func (r *reader) parent(ctx context.Context, child header) (h header, err error) {
 	err = r.do(ctx, manyTries, headerByHash(child.Parent, &h))
-	if err == nil && h.Height >= child.Height {
+	if causeOf(err) == causeLag {
+		err = r.prunedOrLagging(ctx, child, err)
+	} else if err == nil && h.Height >= child.Height {
 		err = disagree("the parent of block %d is block %d", child.Height, h.Height)
 	}
 	return h, err
@@ -151,9 +154,6 @@ func (r *reader) resolve(ctx context.Context, height uint64) (header, error) {
 			continue
 		}
 		parent, err := r.parent(ctx, above)
-		if causeOf(err) == causeLag {
-			err = r.prunedOrLagging(ctx, above, err)
-		}
 		if err != nil {
 			return header{}, err
 		}
@@ -164,10 +164,13 @@ func (r *reader) resolve(ctx context.Context, height uint64) (header, error) {
 
 // prunedOrLagging explains why the node does not show the parent of a block.
 func (r *reader) prunedOrLagging(ctx context.Context, child header, lag error) error {
-	var again header
-	if lagging, err := r.mayLack(ctx, child.Height); err != nil || lagging ||
-		r.do(ctx, 1, headerByHeight(child.Height, &again)) != nil || again.Hash != child.Hash {
+	if lagging, err := r.mayLack(ctx, child.Height); err != nil || lagging || r.justBehind.recent() {
 		return lag
+	}
+	// Pruning is fatal, so the block must still be there, and the height below it must not.
+	now, err := r.headers(ctx, manyTries, child.Height, child.Height-1)
+	if err != nil || now[0].Hash != child.Hash || now[1].found() {
+		return cmp.Or(err, lag)
 	}
 	return fmt.Errorf("%s has no block below %d: %w", r.endpoint, child.Height, chainsink.ErrPruned)
 }
@@ -180,7 +183,7 @@ func (r *reader) oldest(ctx context.Context) (header, error) {
 		var h header
 		if h, err = r.at(ctx, probe); err == nil {
 			nothing := LogFilter{Addresses: []common.Address{{}}}
-			err = r.do(ctx, manyTries, rangeLogsCall(nothing, chainsink.Range{First: h.Height, Last: h.Height}, new([]Log)))
+			err = r.do(ctx, fewTries, rangeLogsCall(nothing, chainsink.Range{First: h.Height, Last: h.Height}, new([]Log)))
 		}
 		if err == nil {
 			oldest = h

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/valyala/fastjson"
 
 	"github.com/chainsink/chainsink"
@@ -132,6 +133,9 @@ func (l *loader) logsByHash(ctx context.Context, r chainsink.Range, headers []he
 	var doubts []*doubt
 	for i, h := range headers {
 		own := replies[i*len(queries) : (i+1)*len(queries)]
+		if h.bloom != (types.Bloom{}) {
+			l.hasBlooms.Store(true)
+		}
 		var silent []LogFilter
 		for j, reply := range own {
 			if len(reply) == 0 {

@@ -18,7 +18,8 @@ import (
 type provider struct {
 	// blocks limits the range of a query, and terms its lists.
 	blocks, terms jsonrpc.Limit
-	hasFinality   atomic.Bool
+	// The node has shown a finalized block, and a bloom that is not blank.
+	hasFinality, hasBlooms atomic.Bool
 
 	// A backend has been caught lacking a settled block, or one near the head.
 	farBehind, justBehind sighting
@@ -51,14 +52,20 @@ func (s *sighting) recent() bool {
 
 // A memo is a value that is found once for all who ask, and again when it has been forgotten.
 type memo[V any] struct {
-	mu    sync.Mutex
+	once  sync.Once
+	turn  chan struct{} // a lock that a context can end the wait for
 	known sighting
 	value V
 }
 
-func (m *memo[V]) get(find func() (V, error)) (value V, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (m *memo[V]) get(ctx context.Context, find func() (V, error)) (value V, err error) {
+	m.once.Do(func() { m.turn = make(chan struct{}, 1) })
+	select {
+	case m.turn <- struct{}{}:
+		defer func() { <-m.turn }()
+	case <-ctx.Done():
+		return value, ctx.Err()
+	}
 	if !m.known.recent() {
 		if m.value, err = find(); err != nil {
 			return value, err
@@ -74,7 +81,7 @@ func (r *reader) mayLack(ctx context.Context, height uint64) (bool, error) {
 	if r.farBehind.recent() {
 		return true, nil
 	}
-	heads, err := r.heads.get(func() (chainsink.Range, error) {
+	heads, err := r.heads.get(ctx, func() (chainsink.Range, error) {
 		heads, calls := make([]uint64, surveyCalls), make([]jsonrpc.Call, surveyCalls)
 		for i := range calls {
 			calls[i] = quantityCall("eth_blockNumber", &heads[i])
@@ -88,7 +95,7 @@ func (r *reader) mayLack(ctx context.Context, height uint64) (bool, error) {
 
 // vague reports whether the node's empty answer for a block hash can mean that it lacks the block.
 func (r *reader) vague(ctx context.Context) (bool, error) {
-	return r.vagueOnHash.get(func() (bool, error) {
+	return r.vagueOnHash.get(ctx, func() (bool, error) {
 		noBlock := chainsink.Header{Hash: sha256.Sum256([]byte("no block has this hash"))}
 		calls := []jsonrpc.Call{blockLogsCall(LogFilter{Addresses: []common.Address{{}}}, noBlock, new([]Log))}
 		_, err := r.ask(ctx, r.options, 1, calls)

@@ -45,8 +45,8 @@ func (r *reader) do(ctx context.Context, tries int, calls ...jsonrpc.Call) error
 	return cmp.Or(err, jsonrpc.FirstError(calls))
 }
 
-// ask makes calls, and repeats at once those that may have met a lagging or faulty backend. It
-// reports whether one HTTP reply held every answer. If it returns no error, each call has its own,
+// ask makes calls, and repeats at once those that may have met a lagging, pruned or faulty backend.
+// It reports whether one HTTP reply held every answer. If it returns no error, each call has its own,
 // which wraps [chainsink.ErrNotReached] or [chainsink.ErrPruned] where the node said as much.
 func (r *reader) ask(ctx context.Context, options jsonrpc.Options, tries int, calls []jsonrpc.Call) (together bool, err error) {
 	pending := make([]*jsonrpc.Call, len(calls))
@@ -74,7 +74,7 @@ func (r *reader) ask(ctx context.Context, options jsonrpc.Options, tries int, ca
 			call.Err = explain(batch[i].Err)
 			cause := causeOf(call.Err)
 			r.lagged = r.lagged || cause == causeLag
-			if cause == causeLag || try == 0 && (cause == causeUnknown || cause == causeOther) {
+			if cause == causeLag || cause == causePruned || try == 0 && (cause == causeUnknown || cause == causeOther) {
 				again = append(again, call)
 			}
 		}

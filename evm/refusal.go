@@ -42,7 +42,7 @@ var causes = []struct {
 	{causeTerms, regexp.MustCompile(`max addresses|max topics|less number of address|contains \d+ filters|too many (addresses|topics)`)},
 	{causeResults, regexp.MustCompile(`max results|more than [\d,]+ (results|logs)|too many (logs|events|results)|` +
 		`response (size|is too|too)|logs matched by query`)},
-	{causeRange, regexp.MustCompile(`range|too many blocks|limited to|requested blocks|at most [\d,]+ blocks|smaller than size|blocks distance`)},
+	{causeRange, regexp.MustCompile(`\brange|too many blocks|limited to|requested blocks|at most [\d,]+ blocks|smaller than size|blocks distance`)},
 	{causeTimeout, regexp.MustCompile(`timed out|timeout|deadline exceeded`)},
 }
 
@@ -62,7 +62,9 @@ func causeOf(err error) cause {
 		return causeLag
 	case errors.Is(err, jsonrpc.ErrTooLarge):
 		return causeResults
-	case errors.Is(err, jsonrpc.ErrTimeout) && !errors.Is(err, jsonrpc.ErrUnavailable):
+	case errors.Is(err, jsonrpc.ErrUnavailable) || chainsink.IsPermanent(err):
+		return causeOther
+	case errors.Is(err, jsonrpc.ErrTimeout):
 		return causeTimeout
 	case !refused || refusal.RateLimited():
 		return causeOther

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/valyala/fastjson"
 
 	"github.com/chainsink/chainsink"
@@ -34,7 +35,7 @@ type doubt struct {
 	queries []LogFilter
 	logs    *[]Log
 
-	promised bool // whether its bloom says that there is a match
+	promised bool // whether its bloom says that there are logs to find
 	needed   int  // the empty answers still needed
 	proven   bool
 }
@@ -50,10 +51,10 @@ func (l *loader) confirmSilence(ctx context.Context, r chainsink.Range, doubts [
 		return err
 	}
 	for _, d := range doubts {
-		full := bytes.Count(d.bloom[:], []byte{0xff}) == len(d.bloom)
-		blank := bytes.Count(d.bloom[:], []byte{0}) == len(d.bloom)
-		d.promised = !full && slices.ContainsFunc(d.queries, func(query LogFilter) bool { return query.inBloom(&d.bloom) })
+		full, blank := d.fullBloom(), d.bloom == types.Bloom{}
+		d.promised = d.promised || !full && slices.ContainsFunc(d.queries, func(query LogFilter) bool { return query.inBloom(&d.bloom) })
 		switch {
+		case blank && d.transactions == 0 && l.hasBlooms.Load():
 		case vague && (d.promised || l.justBehind.recent() || l.farBehind.recent()):
 			d.needed = waryAnswers
 		case d.promised:
@@ -94,6 +95,20 @@ func (l *loader) confirmSilence(ctx context.Context, r chainsink.Range, doubts [
 	return unresolved
 }
 
+// awaitLogs checks that the nodes that serve logs have a block, where they would not say so if they
+// lacked it. That takes a block which has logs of some kind.
+func (l *loader) awaitLogs(ctx context.Context, block header) error {
+	vague, err := l.vague(ctx)
+	if err != nil || !vague || block.transactions == 0 || !(LogFilter{}).inBloom(&block.bloom) || block.fullBloom() || l.needsFilter.recent() {
+		return err
+	}
+	d := &doubt{header: block, queries: l.queries, logs: new([]Log), promised: true}
+	return l.confirmSilence(ctx, chainsink.Range{First: block.Height, Last: block.Height}, []*doubt{d}, true)
+}
+
+// fullBloom reports whether the bloom matches everything, as some Filecoin nodes make it.
+func (h *header) fullBloom() bool { return bytes.Count(h.bloom[:], []byte{0xff}) == len(h.bloom) }
+
 // askAgain asks for all the logs of each block some more times. A provider that refuses that is
 // asked the silent queries.
 func (l *loader) askAgain(ctx context.Context, r chainsink.Range, doubts []*doubt, copies int) error {
@@ -126,7 +141,7 @@ func (l *loader) askAgain(ctx context.Context, r chainsink.Range, doubts []*doub
 			*a.doubt.logs, a.proven = joinLogs(*a.doubt.logs, wanted), a.proven || whole
 		}
 	}
-	if cause := causeOf(err); whole && err != nil && cause != causeOther && cause != causePruned && !errors.Is(err, jsonrpc.ErrUnavailable) {
+	if cause := causeOf(err); whole && err != nil && cause != causeOther && cause != causePruned {
 		l.needsFilter.note()
 		return nil
 	}

@@ -99,24 +99,25 @@ func quantityCall(method string, into *uint64) jsonrpc.Call {
 
 // Head returns the block that tag names.
 func (s *Source) Head(ctx context.Context, tag chainsink.Tag) (chainsink.Header, error) {
-	var find func(*reader, context.Context) (header, error)
-	switch {
-	case s.err != nil:
+	if s.err != nil {
 		return chainsink.Header{}, s.err
-	case tag == chainsink.TagLatest:
-		return s.client.Highest(ctx, func(e *jsonrpc.Endpoint) (chainsink.Header, error) {
-			h, err := s.reader(e).latest(ctx)
-			return h.Header, err
-		})
-	case tag == chainsink.TagFinalized:
-		find = (*reader).finalized
-	case tag == chainsink.TagOldest:
-		find = (*reader).oldest
-	default:
-		return chainsink.Header{}, chainsink.Permanent(fmt.Errorf("unknown tag %d", tag))
 	}
-	h, err := read(ctx, s, func(r *reader) (header, error) { return find(r, ctx) })
-	return h.Header, err
+	using := func(find func(*reader, context.Context) (header, error)) func(*jsonrpc.Endpoint) (chainsink.Header, error) {
+		return func(e *jsonrpc.Endpoint) (chainsink.Header, error) {
+			h, err := find(s.reader(e), ctx)
+			return h.Header, err
+		}
+	}
+	switch tag {
+	case chainsink.TagLatest:
+		return s.client.Highest(ctx, using((*reader).latest))
+	case chainsink.TagOldest:
+		return s.client.Lowest(ctx, using((*reader).oldest))
+	case chainsink.TagFinalized:
+		h, err := read(ctx, s, func(r *reader) (header, error) { return r.finalized(ctx) })
+		return h.Header, err
+	}
+	return chainsink.Header{}, chainsink.Permanent(fmt.Errorf("unknown tag %d", tag))
 }
 
 // At returns the canonical block at height, or the nearest one below a null round.

@@ -149,6 +149,11 @@ func (l *loader) confirmTails(ctx context.Context, asked chainsink.Range, tip he
 		}
 
 		tails = slices.DeleteFunc(tails, func(t *tail) bool { return t.proven })
+		if len(tails) > 0 && round == 0 {
+			if err := l.awaitLogs(ctx, tip); err != nil {
+				return err
+			}
+		}
 		if len(tails) > 0 && needed < waryAnswers {
 			if wary, err := l.mayLack(ctx, r.Last); err != nil {
 				return err

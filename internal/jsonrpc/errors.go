@@ -1,6 +1,7 @@
 package jsonrpc
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
@@ -82,11 +83,11 @@ func (e *Endpoint) newError(v *fastjson.Value, r response) *Error {
 	}
 }
 
-// pageError describes a reply that is no JSON-RPC. The page is matched but never shown, as it may
-// quote the request in any encoding.
+// pageError describes a reply that is no JSON-RPC. Plain text is matched, and HTML is not. Neither
+// is shown, as it may quote the request in any encoding.
 func pageError(body []byte, r response) *Error {
 	var text string
-	if r.status != http.StatusOK {
+	if r.status != http.StatusOK && !bytes.HasPrefix(bytes.TrimSpace(body), []byte("<")) {
 		text = strings.ToLower(string(body[:min(len(body), 1<<10)]))
 	}
 	return &Error{
@@ -132,11 +133,16 @@ var (
 
 // RateLimited reports whether the server asks for fewer requests, or says that a quota is spent.
 func (e *Error) RateLimited() bool {
-	if e.Code == 3 || strings.HasPrefix(e.Text(), "execution reverted") {
-		return false // The text is a contract's.
+	if e.reverted() {
+		return false
 	}
 	return e.Status == http.StatusTooManyRequests || e.Status == http.StatusPaymentRequired ||
 		e.Code == http.StatusTooManyRequests || e.Code == 1008 || e.Code == -32055 || rateText.MatchString(e.Text())
+}
+
+// reverted reports whether the text is a contract's, and so says nothing about the server.
+func (e *Error) reverted() bool {
+	return e.Code == 3 || strings.HasPrefix(e.Text(), "execution reverted")
 }
 
 func (e *Error) unauthorized() bool {
@@ -163,6 +169,9 @@ func (e *Error) delay() time.Duration {
 // batchLimit reports whether the error refuses a batch for its size, and the limit if it says.
 func (e *Error) batchLimit() (limit uint64, refused bool) {
 	text := e.Text()
+	if e.reverted() {
+		return 0, false
+	}
 	if match := batchText.FindStringSubmatch(text); match != nil {
 		limit, _ = strconv.ParseUint(strings.Join(match[1:], ""), 10, 64)
 	}

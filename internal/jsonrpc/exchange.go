@@ -113,7 +113,7 @@ func (e *Endpoint) dispatch(x *exchange, v *fastjson.Value, reply response) (val
 			spent := results > 0 && i > 0 && spentText.MatchString(refusal.Text())
 			_, oversize := refusal.batchLimit()
 			if !known || whole || spent || (oversize && len(x.calls) > 1) || refusal.RateLimited() || refusal.gateway() ||
-				(refusal.unauthorized() && !e.served.Load()) {
+				reply.status == http.StatusUnauthorized || (refusal.unauthorized() && !e.served.Load()) {
 				x.err = refusal
 			} else if !done[i] {
 				done[i] = true

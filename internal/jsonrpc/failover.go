@@ -99,6 +99,25 @@ func (c *Client) Highest(ctx context.Context, head func(*Endpoint) (chainsink.He
 	return best, nil
 }
 
+// Lowest returns the lowest block that oldest reports for any endpoint that answers.
+func (c *Client) Lowest(ctx context.Context, oldest func(*Endpoint) (chainsink.Header, error)) (chainsink.Header, error) {
+	var found []chainsink.Header
+	errs := make([]error, len(c.endpoints))
+	for i, endpoint := range c.endpoints {
+		errs[i] = c.run(ctx, endpoint, func(e *Endpoint) error {
+			header, err := oldest(e)
+			if err == nil {
+				found = append(found, header)
+			}
+			return err
+		})
+	}
+	if err := cmp.Or(ctx.Err(), c.verdict(errs)); err != nil {
+		return chainsink.Header{}, err
+	}
+	return slices.MinFunc(found, func(a, b chainsink.Header) int { return cmp.Compare(a.Height, b.Height) }), nil
+}
+
 // Network returns what [Config.Identify] says of the endpoints, and a permanent error if they
 // differ. One that does not answer now is checked before its first use.
 func (c *Client) Network(ctx context.Context) (string, error) {
@@ -118,22 +137,30 @@ func (c *Client) Network(ctx context.Context) (string, error) {
 	}
 	group.Wait()
 
+	if err := c.verdict(errs); err != nil {
+		return "", err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.network, nil
+}
+
+// verdict takes one outcome for each endpoint. If some succeeded, it sets the others aside.
+func (c *Client) verdict(errs []error) error {
 	for _, err := range errs {
 		if errors.As(err, new(networkError)) {
-			return "", err
+			return err
 		}
 	}
 	if !slices.Contains(errs, nil) {
-		return "", mostHopeful(errs)
+		return mostHopeful(errs)
 	}
 	for i, err := range errs {
 		if err != nil {
 			c.setAside(c.endpoints[i], err)
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.network, nil
+	return nil
 }
 
 func (c *Client) identify(ctx context.Context, e *Endpoint) error {
@@ -225,10 +252,8 @@ func (c *Client) restore(e *Endpoint) {
 // mostHopeful picks the error to report when every endpoint failed. It prefers one that may pass,
 // so that a pruned node does not end a run while the archive node is merely down.
 func mostHopeful(errs []error) error {
-	for _, passing := range []error{chainsink.ErrNotReached, ErrUnavailable} {
-		if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, passing) }); i >= 0 {
-			return errs[i]
-		}
+	if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, chainsink.ErrNotReached) }); i >= 0 {
+		return errs[i]
 	}
-	return errs[max(0, slices.IndexFunc(errs, func(err error) bool { return !errors.Is(err, chainsink.ErrPruned) }))]
+	return errs[max(0, slices.IndexFunc(errs, func(err error) bool { return !chainsink.IsPermanent(err) }))]
 }

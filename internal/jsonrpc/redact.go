@@ -20,6 +20,12 @@ type Redactor struct {
 // longSecret is the length from which a secret is found even inside a longer word.
 const longSecret = 8
 
+var (
+	word   = regexp.MustCompile(`^\w+$`)
+	pieces = regexp.MustCompile(`\w{6,}`)
+	quoted = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+)
+
 // NewRedactor treats every part of the URL as a secret, the host included, and every header value.
 func NewRedactor(u *url.URL, header http.Header) Redactor {
 	parts := []string{u.Host, u.Hostname(), u.Fragment}
@@ -44,14 +50,20 @@ func NewRedactor(u *url.URL, header http.Header) Redactor {
 		}
 	}
 
+	// A server may echo a key in pieces, or only its start.
+	for _, part := range parts {
+		parts = append(parts, pieces.FindAllString(part, -1)...)
+	}
+
 	patterns := []string{`\b(?:https?|wss?):\\?/\\?/[^\s"']+`}
 	slices.SortFunc(parts, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	word := regexp.MustCompile(`^\w+$`)
 	for _, part := range parts {
 		for _, form := range []string{part, url.QueryEscape(part), strings.ReplaceAll(part, "/", `\/`)} {
 			pattern := regexp.QuoteMeta(strings.ToValidUTF8(form, "\uFFFD"))
 			if len(form) < longSecret && word.MatchString(form) {
 				pattern = `\b` + pattern + `\b`
+			} else if len(form) >= 2*longSecret && word.MatchString(form) {
+				pattern = form[:longSecret] + `\w*`
 			}
 			if form != "" && !slices.Contains(patterns, pattern) {
 				patterns = append(patterns, pattern)
@@ -76,11 +88,8 @@ func (r Redactor) Transport(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
 		return dialError("cannot connect: " + r.Text(op.Err.Error()))
 	}
-	text := err.Error()
-	if strings.Contains(text, "Location header") {
-		text = "the server sent a malformed redirect"
-	}
-	return errors.New(printable(r.Text(text)))
+	// What the libraries put in quotes is a scrap of the server's reply.
+	return errors.New(printable(r.Text(quoted.ReplaceAllLiteralString(err.Error(), "***"))))
 }
 
 // dialError is a failure that has nothing to do with what was asked.
