@@ -259,6 +259,14 @@ type wire struct {
 	cutIn, loseCommitIn atomic.Int64
 	// frozen makes everything that is sent vanish.
 	frozen atomic.Bool
+	conns  sync.Map
+}
+
+func (w *wire) cutAll() {
+	w.frozen.Store(false)
+	for conn := range w.conns.Range {
+		_ = conn.(net.Conn).Close()
+	}
 }
 
 func (w *wire) pool(t require.TestingT, url string, conns int32) *pgxpool.Pool {
@@ -266,6 +274,7 @@ func (w *wire) pool(t require.TestingT, url string, conns int32) *pgxpool.Pool {
 	require.NoError(t, err)
 	config.MaxConns = conns
 	config.ConnConfig.AfterNetConnect = func(_ context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
+		w.conns.Store(conn, nil)
 		return &faultyConn{Conn: conn, wire: w}, nil
 	}
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
@@ -298,4 +307,11 @@ func (c *faultyConn) Read(p []byte) (int, error) {
 		return 0, io.ErrUnexpectedEOF
 	}
 	return n, err
+}
+
+func newPool(t *testing.T, config *pgxpool.Config) *pgxpool.Pool {
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	return pool
 }
