@@ -20,7 +20,7 @@ import (
 
 func TestLaggingBackendsLoseNothing(t *testing.T) {
 	t.Parallel()
-	sparse, dense := newChain(20_000, 1700), newChain(12, 2)
+	sparse, steady, dense := newChain(20_000, 1700), newChain(17_000, 97), newChain(12, 2)
 	for _, lags := range [][]uint64{{0, 3}, {0, 15_000}, {0, 3, 15_000}} {
 		for name, config := range map[string]evmtest.Config{
 			"by request":     {ShortLogs: true, EmptyForUnknownHash: true},
@@ -34,6 +34,8 @@ func TestLaggingBackendsLoseNothing(t *testing.T) {
 				config.Lags, config.Seed = lags, uint64(len(name)+len(lags))
 				_, source := serve(t, sparse, config)
 				requireWhole(t, source, sparse, false, 6000)
+				_, source = serve(t, steady, config)
+				requireWhole(t, source, steady, false, 3210)
 				for _, linked := range []bool{false, true} {
 					_, source = serve(t, dense, config)
 					requireWhole(t, source, dense, linked, 5)

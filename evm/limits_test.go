@@ -1,8 +1,11 @@
 package evm_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"math/big"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -231,6 +234,35 @@ func TestLargeRepliesShortenTheSpan(t *testing.T) {
 	})
 }
 
+// inflate claims that every reply with a log is a gibibyte long.
+type inflate struct{}
+
+func (inflate) RoundTrip(r *http.Request) (*http.Response, error) {
+	reply, err := http.DefaultTransport.RoundTrip(r)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	claimed := *reply
+	if claimed.Body = io.NopCloser(bytes.NewReader(body)); bytes.Contains(body, []byte("logIndex")) {
+		claimed.ContentLength = 1 << 30
+	}
+	return &claimed, err
+}
+
+func TestBlockOverOurOwnCap(t *testing.T) {
+	t.Parallel()
+	chain := newChain(8, 1)
+	node := evmtest.Start(t, chain, evmtest.Config{})
+	bothWays(t, func(t *testing.T, linked bool) {
+		_, err := connect(t, evm.Config{URLs: []string{node.URL}, Transport: inflate{}}).Load(t.Context(), request(chain, 1, 8, linked))
+		assert.ErrorContains(t, err, "block 1 has more logs than can be loaded")
+		assert.ErrorContains(t, err, "the limit is 134217728 bytes")
+		assert.True(t, chainsink.IsPermanent(err))
+	})
+}
+
 func TestBlockOverTheResultCap(t *testing.T) {
 	t.Parallel()
 	chain := evmtest.NewChain(evmtest.ChainConfig{})
@@ -324,7 +356,8 @@ func TestCallsForEachLoad(t *testing.T) {
 	_, err := source.Network(t.Context())
 	require.NoError(t, err)
 
-	assert.Equal(t, []string{"[eth_getBlockByNumber:2 eth_getLogs:1]"}, load(1, 5000, false), "the last block has logs")
-	assert.Equal(t, []string{"[eth_getBlockByNumber:2 eth_getLogs:1]", "[eth_getLogs:2]"}, load(1, 9990, false), "a later block has logs")
+	assert.Equal(t, []string{"[eth_getBlockByNumber:2 eth_getLogs:1]"}, load(1, 500, false), "the last block has logs")
+	assert.Equal(t, []string{"[eth_getBlockByNumber:2 eth_getLogs:2]"}, load(1, 9990, false), "a long range has logs near its end")
+	assert.Equal(t, []string{"[eth_getBlockByNumber:2 eth_getLogs:1]", "[eth_getLogs:2]"}, load(1, 990, false), "a later block has logs")
 	assert.Equal(t, []string{"[eth_getBlockByHash:1 eth_getLogs:1]"}, load(50_000, 50_000, true), "a new head")
 }

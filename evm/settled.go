@@ -25,8 +25,8 @@ func rangeLogsCall(query LogFilter, r chainsink.Range, into *[]Log) jsonrpc.Call
 	}}
 }
 
-// loadSettled loads a range by height. When its last block has logs and they carry the time, that
-// takes one HTTP request: the queries, and the headers of both ends.
+// loadSettled loads a range by height. Where logs are near its end and carry their time, that takes
+// one HTTP request: the queries, and the headers of both ends.
 func (l *loader) loadSettled(ctx context.Context, r chainsink.Range, _ bool) (span chainsink.Span[Block], err error) {
 	var first, last header
 	replies := make([][]Log, len(l.queries))
@@ -35,13 +35,18 @@ func (l *loader) loadSettled(ctx context.Context, r chainsink.Range, _ bool) (sp
 		calls = append(calls, rangeLogsCall(query, r, &replies[i]))
 	}
 	calls = append(calls, headerByHeight(r.First, &first))
+	required := len(calls)
+	bridge := l.newBridge(r)
+	for i := range bridge.replies {
+		calls = append(calls, rangeLogsCall(l.queries[i], bridge.Range, &bridge.replies[i]))
+	}
 
 	tries := fewTries
 	if r.Last <= l.head.Height {
 		tries = manyTries
 	}
 	together, err := l.ask(ctx, l.bounded(r), tries, calls)
-	err = cmp.Or(err, unlessAbsent(calls[len(calls)-1].Err), unlessAbsent(calls[0].Err), jsonrpc.FirstError(calls[1:len(calls)-1]))
+	err = cmp.Or(err, unlessAbsent(calls[required-1].Err), unlessAbsent(calls[0].Err), jsonrpc.FirstError(calls[1:required-1]))
 	if err != nil {
 		return span, err
 	}
@@ -71,7 +76,7 @@ func (l *loader) loadSettled(ctx context.Context, r chainsink.Range, _ bool) (sp
 		return span, nil
 	}
 
-	if err := l.confirmTails(ctx, r, last, vouched, replies); err != nil {
+	if err := l.confirmTails(ctx, r, last, vouched, replies, bridge); err != nil {
 		return span, err
 	}
 	err = l.assemble(ctx, &span, first.Header, joinLogs(replies...))

@@ -30,6 +30,22 @@ const (
 	maxRounds = 24
 )
 
+// A bridge is a short range across the end of a long one. Asking for both at once usually settles
+// the tail with no second round trip.
+type bridge struct {
+	chainsink.Range
+	replies [][]Log // one for each query, or nil if there is no bridge
+}
+
+func (l *loader) newBridge(r chainsink.Range) bridge {
+	const minBlocks, fraction = 1024, 32
+	reach := r.Len() / fraction
+	if r.Len() < minBlocks || r.Last+2*reach > l.head.Height {
+		return bridge{}
+	}
+	return bridge{chainsink.Range{First: r.Last - reach, Last: r.Last + reach}, make([][]Log, len(l.queries))}
+}
+
 // tail is the doubtful end of one query's reply.
 type tail struct {
 	query LogFilter
@@ -76,15 +92,18 @@ func (t *tail) take(r chainsink.Range, answer []Log) (short bool) {
 
 // confirmTails completes the replies to the queries for a range whose last block is tip. vouched
 // says that they came in one HTTP reply with that block's header.
-func (l *loader) confirmTails(ctx context.Context, asked chainsink.Range, tip header, vouched bool, replies [][]Log) error {
+func (l *loader) confirmTails(ctx context.Context, asked chainsink.Range, tip header, vouched bool, replies [][]Log, bridge bridge) error {
 	r := chainsink.Range{First: asked.First, Last: tip.Height}
 	var tails []*tail
 	needed := usualAnswers
 	for i, query := range l.queries {
-		if reaches(replies[i], r.Last) {
+		t := &tail{query: query, logs: &replies[i], proven: reaches(replies[i], r.Last)}
+		if !t.proven && bridge.replies != nil && t.start(r) >= bridge.First && reaches(bridge.replies[i], r.Last) {
+			t.take(r, bridge.replies[i])
+		}
+		if t.proven {
 			continue
 		}
-		t := &tail{query: query, logs: &replies[i]}
 		length := r.Last - t.start(r) + 1
 		if blocks := countBlocks(replies[i]); blocks > 0 && l.head.Height > r.Last {
 			// Eight average gaps, within the size that the provider has just accepted.
