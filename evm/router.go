@@ -1,0 +1,204 @@
+package evm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chainsink/chainsink"
+)
+
+// A Router hands several events to typed functions, in chain order. An index takes [Router.Feed] and
+// [Dispatch].
+type Router struct {
+	// ABI, if set, is where the handlers' events are found by name.
+	ABI *ABI
+	// Addresses are the contracts for handlers that name none. Default: any.
+	Addresses []string
+	// Handlers that take the same log are called in this order.
+	Handlers []Handler
+
+	// OnMismatch is called in a log's turn, in the transaction, if the log has a handler's signature
+	// and no handler's layout. Default: [LogMismatches] to the default logger, while loading.
+	OnMismatch func(ctx context.Context, tx pgx.Tx, scope chainsink.Scope, mismatch Mismatch) error
+}
+
+// A Handler is an event and its function. [On] makes one.
+type Handler struct {
+	filter EventFilter
+	// compile returns the event's matcher, and what decodes a log that matches.
+	compile func(EventFilter) (*eventMatcher, func(*Log) handling, error)
+}
+
+// handling is a call of a handler that waits for its transaction.
+type handling func(context.Context, pgx.Tx, chainsink.Scope) error
+
+// On returns the handler of an event, which is named as in [EventFilter]. T is a struct as
+// [EventDecoder] describes. handle gets the same event again if its transaction is retried, so it
+// must not change it.
+func On[T any](event string, handle func(ctx context.Context, tx pgx.Tx, scope chainsink.Scope, event *T) error) Handler {
+	return Handler{EventFilter{Event: event}, func(filter EventFilter) (*eventMatcher, func(*Log) handling, error) {
+		if handle == nil {
+			return nil, nil, fmt.Errorf("the handler of %q has no function", event)
+		}
+		decoder, err := NewEventDecoder[T](filter)
+		if err != nil {
+			return nil, nil, err
+		}
+		return decoder.matcher, func(log *Log) handling {
+			decoded := new(T)
+			decoder.fill(decoded, log)
+			return func(ctx context.Context, tx pgx.Tx, scope chainsink.Scope) error {
+				if err := handle(ctx, tx, scope, decoded); err != nil {
+					return fmt.Errorf("handle %s: %w", decoder.matcher.event.Name, err)
+				}
+				return nil
+			}
+		}, nil
+	}}
+}
+
+// At returns the handler for these contracts, in place of the router's.
+func (h Handler) At(address string, more ...string) Handler {
+	h.filter.Addresses = append([]string{address}, more...)
+	return h
+}
+
+// Where returns the handler for only these values of an argument, as in [EventFilter.Where].
+func (h Handler) Where(argument string, values ...string) Handler {
+	where := map[string][]string{}
+	maps.Copy(where, h.filter.Where)
+	where[argument] = slices.Concat(where[argument], values)
+	h.filter.Where = where
+	return h
+}
+
+// Routed is the row of a [Router]: a log that is decoded, and whose handlers are yet to be called.
+type Routed struct {
+	Log       *Log
+	handlings []handling
+}
+
+// Handle calls the log's handlers.
+func (r Routed) Handle(ctx context.Context, tx pgx.Tx, scope chainsink.Scope) error {
+	for _, handle := range r.handlings {
+		if err := handle(ctx, tx, scope); err != nil {
+			return fmt.Errorf("block %d, log %d: %w", r.Log.BlockNumber, r.Log.Index, err)
+		}
+	}
+	return nil
+}
+
+// Dispatch returns the destination that calls a [Router]'s handlers. It leaves pruning to the
+// index's Undo.
+func Dispatch() chainsink.Destination[Routed] {
+	return chainsink.InsertFunc[Routed](func(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[Routed]) error {
+		for _, row := range batch.Rows {
+			if err := row.Handle(ctx, tx, batch.Scope); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Feed returns the feed of all the handlers' events.
+func (r Router) Feed() chainsink.Feed[Routed] {
+	filter, decode, err := r.Decoder()
+	if err != nil {
+		return chainsink.Feed[Routed]{Err: err}
+	}
+	matcher := NewLogMatcher(filter.Logs...)
+	return chainsink.NewFeed(filter, func(_ context.Context, block chainsink.Block[Block], rows []Routed) ([]Routed, error) {
+		for log := range matcher.Matches(block.Data.Logs) {
+			if row, ok, _ := decode(log); ok {
+				rows = append(rows, row)
+			}
+		}
+		return rows, nil
+	})
+}
+
+type route struct {
+	*eventMatcher
+	decode func(*Log) handling
+}
+
+// Decoder returns the parts of [Router.Feed], for a feed that selects logs in its own way, such as
+// those of a factory's children. decode is like [EventDecoder.Decode].
+func (r Router) Decoder() (filter Filter, decode func(*Log) (Routed, bool, error), err error) {
+	if len(r.Handlers) == 0 {
+		return filter, nil, errors.New("the router has no handlers")
+	}
+	routes := make([]route, len(r.Handlers))
+	layouts := make([]string, len(routes))
+	for i, handler := range r.Handlers {
+		if routes[i], err = r.route(handler); err != nil {
+			return filter, nil, err
+		}
+		filter.Logs = append(filter.Logs, routes[i].logs)
+		layouts[i] = routes[i].layout()
+	}
+	slices.Sort(layouts)
+	return filter.canonical(), func(log *Log) (Routed, bool, error) {
+		row := Routed{log, r.handlings(routes, log)}
+		return row, len(row.handlings) > 0, nil
+	}, nil
+}
+
+func (r Router) route(handler Handler) (route route, err error) {
+	if handler.compile == nil {
+		return route, errors.New("a handler was not made by evm.On")
+	}
+	filter := handler.filter
+	if filter.ABI = r.ABI; filter.Addresses == nil {
+		filter.Addresses = r.Addresses
+	}
+	if r.OnMismatch != nil {
+		filter.OnMismatch = func(Mismatch) {}
+	}
+	if route.eventMatcher, route.decode, err = handler.compile(filter); err != nil {
+		return route, err
+	}
+	return route, route.checkSelective()
+}
+
+func (r Router) handlings(routes []route, log *Log) (handlings []handling) {
+	// A log that is one of the named events is none of the anonymous ones, and no mismatch.
+	named, fits := false, false
+	for _, route := range routes {
+		named = named || route.event.Claims(log.Topics)
+	}
+	var misfit *eventMatcher
+	var reason error
+	for _, route := range routes {
+		if named && route.event.Anonymous {
+			continue
+		}
+		if ok, mismatch := route.match(log); ok {
+			handlings = append(handlings, route.decode(log))
+		} else if mismatch != nil && misfit == nil {
+			misfit, reason = route.eventMatcher, mismatch
+		}
+	}
+	if misfit == nil {
+		return handlings
+	}
+	for _, route := range routes {
+		fits = fits || route.event.Claims(log.Topics) && route.event.Check(log.Topics, log.Data) == nil
+	}
+	if fits {
+		return handlings
+	}
+	mismatch := misfit.report(log, reason)
+	if r.OnMismatch == nil {
+		return nil
+	}
+	return []handling{func(ctx context.Context, tx pgx.Tx, scope chainsink.Scope) error {
+		return r.OnMismatch(ctx, tx, scope, mismatch)
+	}}
+}
