@@ -90,6 +90,9 @@ func (c *Chain) add(index Registration, fitsSource func(selector) bool) error {
 	return nil
 }
 
+// Config returns the chain's settings, with the defaults filled in.
+func (c *Chain) Config() Config { return c.config }
+
 // ID returns the id of the main task, such as "1-main".
 func (c *Chain) ID() TaskID { return c.main.id }
 

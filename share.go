@@ -24,8 +24,9 @@ const maxShares = 100_000
 // of size heights, at most 100,000 at a time. The ranges end on multiples of size, so that
 // processes which ask at different times get mostly the same ones.
 //
-// It takes the destination from the main task if it is far behind the head. Its backfill indexes
-// what is left once the shares are done, and the handover is as usual.
+// It takes the destination from the main task if it is far behind the head, and the main task skips
+// ahead, so any other destination that is behind gets a backfill too. The destination's backfill
+// indexes what is left once the shares are done, and the handover is as usual.
 func (c *Chain) Shares(ctx context.Context, name string, size uint64) ([]Share, error) {
 	if size == 0 || size > maxHeight {
 		return nil, Permanent(&ConfigError{"size", fmt.Errorf("it must be from 1 to %d", uint64(maxHeight))})
@@ -46,12 +47,11 @@ func (c *Chain) Shares(ctx context.Context, name string, size uint64) ([]Share, 
 			return nil, err
 		}
 	}
-	// The main task would now skip ahead, but it need not be running.
-	position := s.position()
+	// The main task skips ahead, running or not, so that it does not take the destination back.
+	position := max(s.position(), end)
 	if _, err := s.db.exec(ctx, advanceMain, c.config.Name, position, s.head.Height); err != nil {
 		return nil, err
 	}
-	end = min(end, position)
 
 	var shares []Share
 	for next := m.next; next < end && len(shares) < maxShares; {

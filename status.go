@@ -39,6 +39,12 @@ type State struct {
 	// Generation rises with each prune, rewind and reset.
 	Generation int64
 	UpdatedAt  time.Time
+
+	// Registered is true if this Chain has an [Index] of that name, which the rest is taken from.
+	Registered    bool
+	Stop          *uint64
+	Confirmations uint64
+	Finalized     bool
 }
 
 // List returns the chain's stored destinations by name, whether or not they are registered here.
@@ -53,6 +59,12 @@ func (c *Chain) List(ctx context.Context) ([]State, error) {
 		err = row.Scan(&s.Name, &s.Version, &s.Task.Kind, &s.Status, &s.Error, &s.Start, &s.Next, &s.Floor, &s.Head, &s.Generation, &s.UpdatedAt)
 		if s.Task.Kind != KindMain {
 			s.Task.Destination = s.Name
+		}
+		if d := c.byName[s.Name]; d != nil {
+			s.Registered, s.Confirmations, s.Finalized = true, d.confirmations, d.finalized
+			if d.stop != nil {
+				s.Stop = new(*d.stop)
+			}
 		}
 		return s, err
 	}, `
