@@ -2,6 +2,7 @@ package stellar_test
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -28,7 +29,7 @@ func TestIndexingEvents(t *testing.T) {
 	}
 	_, node := serve(t, chain, st.Config{Retention: 80, MaxLedgers: 9})
 	converge := func(contracts ...string) error {
-		config := chainsink.Config{Name: "stellar", DB: db.Pool, Schema: db.Schema}
+		config := chainsink.Config{Name: "stellar", DB: db.Pool, Schema: db.Schema, Logger: slog.New(slog.DiscardHandler)}
 		source := connect(t, stellar.Config{URLs: []string{node.URL}})
 		return chainsink.Converge(t.Context(), chainsink.NewChain(config, source, chainsink.Index[stellar.Event]{
 			Name: "seen", Start: chainsink.Oldest, Feed: stellar.Events(stellar.Filter{Contracts: contracts}),

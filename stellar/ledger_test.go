@@ -104,7 +104,7 @@ func TestRecordedLedgersAgreeWithTheSDK(t *testing.T) {
 			gotEvents = append(gotEvents, fmt.Sprint(e.TxHash, e.Tx, e.Op, e.Index, e.Contract, encoded(t, body)))
 		}
 		assert.Equal(t, wantEvents, gotEvents)
-		t.Logf("ledger %d: %d events, changes %v", ledger.Height, len(events), wantChanges)
+		assert.NotEmpty(t, gotEvents)
 
 		changes, err := ledger.Changes()
 		require.NoError(t, err)

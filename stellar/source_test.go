@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -172,8 +171,7 @@ func TestBadPagesAreRefused(t *testing.T) {
 
 // documented returns a source whose server gives the result that Stellar's documentation shows.
 func documented(t *testing.T, file, name string) *stellar.Source {
-	text, err := os.ReadFile(shareddata.Path(t, "stellar/rpc-examples/"+file))
-	require.NoError(t, err)
+	text := shareddata.Read(t, "stellar/rpc-examples/"+file)
 	var examples map[string]struct{ Value json.RawMessage }
 	require.NoError(t, json.Unmarshal(text, &examples))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
