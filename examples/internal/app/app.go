@@ -34,7 +34,7 @@ type App struct {
 	Log *slog.Logger
 
 	dbURL    string
-	level    slog.Level
+	level    slog.LevelVar     // of Log
 	env      map[string]string // by flag
 	commands []command
 	schema   string // the library's
@@ -71,8 +71,8 @@ func (a *App) main(ctx context.Context, args []string, out *os.File, run func(co
 		return fail(2, err)
 	}
 
-	a.console = newConsole(out, a.level)
-	a.Log = a.console.log
+	a.console = newConsole(out, a.level.Level())
+	a.Log = slog.New(slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: &a.level}))
 	if err = a.openDatabase(ctx); err == nil {
 		err = run(ctx)
 	}

@@ -143,9 +143,11 @@ func TestEmbeddedDatabaseIsKeptForARealNode(t *testing.T) {
 func TestReach(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		a := &App{Log: slog.New(slog.DiscardHandler)}
+		var a App
+		var log bytes.Buffer
+		a.Log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: &a.level}))
 		hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
-		refuse := func(context.Context) error { return errors.New("connection refused") }
+		refuse := func(context.Context) error { a.Log.Warn("retrying"); return errors.New("connection refused") }
 		calls := []func(context.Context) error{refuse, hang, refuse, refuse, refuse, nothing}
 		assert.NoError(t, a.Reach(t.Context(), "the node", func(ctx context.Context) error {
 			defer func() { calls = calls[1:] }()
@@ -156,6 +158,8 @@ func TestReach(t *testing.T) {
 			assert.ErrorContains(t, a.Reach(t.Context(), "the node", call), "cannot reach the node")
 			assert.WithinRange(t, time.Now(), start.Add(10*time.Second), start.Add(21*time.Second))
 		}
+		a.Log.Info("after")
+		assert.Regexp(t, `^time=.*msg=after\n$`, log.String())
 	})
 }
 

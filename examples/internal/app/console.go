@@ -19,7 +19,6 @@ const farBehind = 100
 
 // console shares the output between log lines and, on a terminal, a progress bar.
 type console struct {
-	log        *slog.Logger
 	libraryLog *slog.Logger // leaves out the line for each batch while the bar shows
 	level      slog.Level
 	terminal   bool
@@ -35,7 +34,6 @@ type indexKey struct{ chain, name string }
 
 func newConsole(out *os.File, level slog.Level) *console {
 	c := &console{out: out, level: level, terminal: term.IsTerminal(int(out.Fd())), indexes: map[indexKey]*chainsink.Position{}}
-	c.log = slog.New(slog.NewTextHandler(c, &slog.HandlerOptions{Level: level}))
 	c.libraryLog = slog.New(slog.NewTextHandler(c, &slog.HandlerOptions{Level: c}))
 	return c
 }

@@ -52,7 +52,7 @@ func (a *App) defineFlags() {
 		a.To = &height
 		return err
 	})
-	a.Flags.TextVar(&a.level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
+	a.Flags.TextVar(&a.level, "log-level", new(slog.LevelVar), "the least `level` to log: debug, info, warn or error")
 }
 
 func parseHeight(s string) (uint64, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -23,6 +24,10 @@ const attemptTimeout = 5 * time.Second
 // Reach makes the first call to a server, such as "the node". It retries for some seconds, and
 // then fails. Later faults are the library's to retry, which it does without end.
 func (a *App) Reach(ctx context.Context, server string, call func(ctx context.Context) error) error {
+	if level := a.level.Level(); level > slog.LevelDebug { // a source's retries would bury the one line that counts
+		a.level.Set(slog.LevelError)
+		defer a.level.Set(level)
+	}
 	start := time.Now()
 	for attempt := 1; ; attempt++ {
 		limited, cancel := context.WithTimeout(ctx, attemptTimeout)
