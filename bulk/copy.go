@@ -5,6 +5,7 @@
 package bulk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,7 +79,7 @@ func stream(ctx context.Context, tx pgx.Tx, table string, names []string, write 
 	defer func() {
 		writer.CloseWithError(errors.New("the client gave up")) // has no effect after Close
 		if copyErr := <-done; copyErr != nil && (err == nil || errors.Is(err, errStopped)) {
-			err = copyErr
+			err = cmp.Or(ctx.Err(), copyErr) // pgx may report a cancellation as a closed connection
 		}
 	}()
 
