@@ -44,6 +44,8 @@ func BenchmarkAgainstRowByRow(b *testing.B) {
 		start := time.Now()
 		run(r)
 		*total += time.Since(start)
+		require.Equal(b, []string{"(0.3)"}, r.rows(`SELECT round(count(DISTINCT txid) FILTER (WHERE prev_height = height)::numeric
+			/ count(DISTINCT txid), 1) FROM utxo_inputs`), "the share of transactions with a parent in the same block")
 		return r.contents()
 	}
 	example := func(r *rig) { require.NoError(b, r.converge()) }
