@@ -87,6 +87,13 @@ func (c *Chain[E]) Fork(height uint64) {
 	c.blocks = c.blocks[:c.below(c.next)]
 }
 
+// Drop is [Chain.Fork] by depth: it drops the last n blocks, and the empty heights before them.
+func (c *Chain[E]) Drop(n int) {
+	defer c.lock()()
+	c.blocks = c.blocks[:max(1, len(c.blocks)-n)]
+	c.next = c.blocks[len(c.blocks)-1].Height + 1
+}
+
 // Blocks returns the canonical chain.
 func (c *Chain[E]) Blocks() []chainsink.Block[[]E] {
 	defer c.lock()()
