@@ -89,7 +89,7 @@ func (d *EventDecoder[T]) Signature() string { return d.matcher.signature }
 // Filter returns what must be loaded for the decoder. It fails for an anonymous event that nothing
 // tells from the chain's other logs.
 func (d *EventDecoder[T]) Filter() (Filter, error) {
-	return Filter{Logs: []LogFilter{d.matcher.logs}}.canonical(), d.matcher.checkSelective()
+	return Filter{Logs: []LogFilter{d.matcher.logs}, Layout: d.matcher.layout()}.canonical(), d.matcher.checkSelective()
 }
 
 // Matches reports whether the filter selects the log and it has the event's layout. A mismatch is

@@ -14,6 +14,10 @@ import (
 type Filter struct {
 	// Logs selects the logs that any of its elements matches.
 	Logs []LogFilter `json:"logs,omitempty"`
+
+	// Layout stands for how a feed reads what it selects. It loads nothing, but a change refuses the
+	// old cursor.
+	Layout string `json:"layout,omitempty"`
 }
 
 // LogFilter selects logs as eth_getLogs does. The zero value selects every log.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -144,6 +145,7 @@ func (r Router) Decoder() (filter Filter, decode func(*Log) (Routed, bool, error
 		layouts[i] = routes[i].layout()
 	}
 	slices.Sort(layouts)
+	filter.Layout = strings.Join(layouts, "\n")
 	return filter.canonical(), func(log *Log) (Routed, bool, error) {
 		row := Routed{log, r.handlings(routes, log)}
 		return row, len(row.handlings) > 0, nil
