@@ -21,7 +21,12 @@ func (r *rig) indexTransfersAlone() {
 }
 
 func (r *rig) handedOver() bool {
-	return r.holds("SELECT handed_over AND task = 'main' FROM chainsink.destinations WHERE name = 'balances'")
+	return r.balancesCursor("handed_over AND task = 'main'")
+}
+
+// balancesCursor tests a condition on the stored state of the balances.
+func (r *rig) balancesCursor(condition string, args ...any) bool {
+	return r.holds("SELECT "+condition+" FROM "+r.db.Schema+".destinations WHERE name = 'balances'", args...)
 }
 
 func balancesAdded(r *rig) {
@@ -48,7 +53,7 @@ func balancesAdded(r *rig) {
 		c := r.start("-balances")
 		r.until("the backfill is under way", func() bool {
 			return strings.Contains(c.log(), "1337-backfill-balances") &&
-				r.holds("SELECT task = 'backfill' AND next > $1 FROM chainsink.destinations WHERE name = 'balances'", height-250)
+				r.balancesCursor("task = 'backfill' AND next > $1", height-250)
 		})
 		for range 3 {
 			r.churn()
@@ -65,7 +70,7 @@ func balancesAdded(r *rig) {
 	defer stop()
 	c := r.start("-balances")
 	r.until("the backfill nears the head", func() bool {
-		return r.holds("SELECT next > $1 FROM chainsink.destinations WHERE name = 'balances'", settled)
+		return r.balancesCursor("next > $1", settled)
 	})
 	r.pause(200 * time.Millisecond)
 	r.kill(c)

@@ -2,22 +2,16 @@ package main_test
 
 import (
 	"bytes"
-	"context"
-	"crypto/rand"
 	"errors"
 	"math/big"
-	mathrand "math/rand/v2"
-	"net/url"
+	"math/rand/v2"
 	"os"
 	"os/exec"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/chainsink/chainsink/evm/evmtest"
@@ -26,7 +20,7 @@ import (
 )
 
 // patience is how long any one thing may take on a loaded machine.
-const patience = 2 * time.Minute
+const patience = 40 * time.Second
 
 var rigTokens = []common.Address{{0x70, 1}, {0x70, 2}}
 
@@ -36,36 +30,19 @@ type rig struct {
 	binary string
 	chain  *evmtest.Chain
 	node   *evmtest.Node
-	db     *pgxpool.Pool
-	dbURL  string
+	db     *pgtest.DB
+	dbURL  string // the example's, whose sessions are named after db.Schema
 	copies []*indexer
 
 	mu     sync.Mutex // hooks use the chain and the random source too
-	random *mathrand.Rand
+	random *rand.Rand
 }
 
 func newRig(t *testing.T, binary string, seed uint64) *rig {
-	r := &rig{T: t, binary: binary, chain: evmtest.NewChain(evmtest.ChainConfig{}), random: mathrand.New(mathrand.NewPCG(seed, 0))}
+	r := &rig{T: t, binary: binary, chain: evmtest.NewChain(evmtest.ChainConfig{}), random: rand.New(rand.NewPCG(seed, 0))}
 	r.node = evmtest.Start(t, r.chain, evmtest.Config{Seed: seed})
-
-	// The example's cursors are in a schema of a fixed name, so it needs a whole database.
-	server := pgtest.New(t)
-	name := "erc20_" + strings.ToLower(rand.Text())
-	_, err := server.Pool.Exec(t.Context(), "CREATE DATABASE "+name)
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		_, err := server.Pool.Exec(context.Background(), "DROP DATABASE "+name+" WITH (FORCE)")
-		assert.NoError(t, err)
-	})
-	address, err := url.Parse(server.URL)
-	require.NoError(t, err)
-	query := address.Query()
-	query.Del("search_path")
-	address.Path, address.RawQuery = "/"+name, strings.ReplaceAll(query.Encode(), "+", "%20")
-	r.dbURL = address.String()
-	r.db, err = pgxpool.New(t.Context(), r.dbURL)
-	require.NoError(t, err)
-	t.Cleanup(r.db.Close)
+	r.db = pgtest.New(t)
+	r.dbURL = r.db.URL + "&application_name=" + r.db.Schema
 	return r
 }
 
@@ -165,18 +142,18 @@ func (r *rig) until(what string, condition func() bool) {
 
 // holds runs a query of one boolean. It is false while the query's tables do not exist.
 func (r *rig) holds(query string, args ...any) (holds bool) {
-	return r.db.QueryRow(r.Context(), query, args...).Scan(&holds) == nil && holds
+	return r.db.Pool.QueryRow(r.Context(), query, args...).Scan(&holds) == nil && holds
 }
 
 func (r *rig) checkTransfers(blocks []*evmtest.Block) error {
-	return erc20check.Transfers(r.Context(), r.db, erc20check.ExampleTransfers, blocks)
+	return erc20check.Transfers(r.Context(), r.db.Pool, erc20check.ExampleTransfers, blocks)
 }
 
 func (r *rig) checkTables(blocks []*evmtest.Block) error {
 	if err := r.checkTransfers(blocks); err != nil {
 		return err
 	}
-	return erc20check.Balances(r.Context(), r.db, erc20check.ExampleBalances, blocks)
+	return erc20check.Balances(r.Context(), r.db.Pool, erc20check.ExampleBalances, blocks)
 }
 
 // awaitHead waits for the rows of the head block, which costs far less than checking every row.
@@ -283,7 +260,7 @@ func (r *rig) finishAt(last int, copies ...*indexer) {
 
 // writers lists the transactions that wrote the rows. It changes if a row is deleted and put back.
 func (r *rig) writers() (list string) {
-	require.NoError(r, r.db.QueryRow(r.Context(), `SELECT string_agg(id, ' ' ORDER BY id) FROM
+	require.NoError(r, r.db.Pool.QueryRow(r.Context(), `SELECT string_agg(id, ' ' ORDER BY id) FROM
 		(SELECT xmin::text FROM erc20_transfers UNION SELECT xmin::text FROM erc20_balances) AS writers (id)`).Scan(&list))
 	return list
 }

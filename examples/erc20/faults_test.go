@@ -37,25 +37,28 @@ func TestFaults(t *testing.T) {
 	// The scenarios mostly wait, so they all run at once, which t.Parallel would not allow.
 	var scenarios sync.WaitGroup
 	for name, scenario := range map[string]func(*rig){
-		"random reorgs":                randomReorgs,
-		"shorter fork":                 shorterFork,
-		"reorg before each call":       reorgBeforeEachCall,
-		"reorgs between random calls":  reorgsBetweenRandomCalls,
-		"backends 3 apart":             laggingBackends(evmtest.Config{Lags: []uint64{0, 3}, ShortLogs: true, EmptyForUnknownHash: true}),
-		"backends 3 apart in a batch":  laggingBackends(evmtest.Config{Lags: []uint64{0, 3}, ShortLogs: true, SplitBatches: true}),
-		"backends 15000 apart":         laggingBackends(evmtest.Config{Lags: []uint64{0, 15_000}, ShortLogs: true, EmptyForUnknownHash: true}),
-		"transport faults":             transportFaults,
-		"hung request":                 hang(evmtest.FaultHang),
-		"hung body":                    hang(evmtest.FaultHangInBody),
-		"killed again and again":       killedAgainAndAgain,
-		"killed in a transaction":      killedInATransaction,
-		"two copies racing":            twoCopiesRacing,
-		"two copies following":         twoCopiesFollowing,
-		"reorg past the bound":         reorgPastTheBound,
-		"resyncing node":               resyncingNode,
-		"no idle transaction":          noIdleTransaction,
-		"balances added":               balancesAdded,
-		"handover behind slow replies": handoverBehindSlowReplies,
+		"random reorgs":                    randomReorgs,
+		"shorter fork":                     shorterFork,
+		"reorg before each call":           reorgBeforeEachCall,
+		"reorgs between random calls":      reorgsBetweenRandomCalls,
+		"backends 3 apart":                 laggingBackends(evmtest.Config{Lags: []uint64{0, 3}, ShortLogs: true, EmptyForUnknownHash: true}),
+		"backends 3 apart in a batch":      laggingBackends(evmtest.Config{Lags: []uint64{0, 3}, ShortLogs: true, SplitBatches: true}),
+		"backends 15000 apart":             laggingBackends(evmtest.Config{Lags: []uint64{0, 15_000}, ShortLogs: true, EmptyForUnknownHash: true}),
+		"backends 15000 apart in a batch":  laggingBackends(evmtest.Config{Lags: []uint64{0, 15_000}, ShortLogs: true, SplitBatches: true}),
+		"backends 15000 apart, no batches": laggingBackends(evmtest.Config{Lags: []uint64{0, 15_000}, ShortLogs: true, NoBatches: true}),
+		"backends 3 apart and silent":      laggingBackends(evmtest.Config{Lags: []uint64{0, 3}, ShortLogs: true, SplitBatches: true, EmptyForUnknownHash: true}),
+		"transport faults":                 transportFaults,
+		"hung request":                     hang(evmtest.FaultHang),
+		"hung body":                        hang(evmtest.FaultHangInBody),
+		"killed again and again":           killedAgainAndAgain,
+		"killed in a transaction":          killedInATransaction,
+		"two copies racing":                twoCopiesRacing,
+		"two copies following":             twoCopiesFollowing,
+		"reorg past the bound":             reorgPastTheBound,
+		"resyncing node":                   resyncingNode,
+		"no idle transaction":              noIdleTransaction,
+		"balances added":                   balancesAdded,
+		"handover behind slow replies":     handoverBehindSlowReplies,
 	} {
 		scenarios.Go(func() { t.Run(name, func(t *testing.T) { scenario(newRig(t, binary, *faultSeed)) }) })
 	}
@@ -230,14 +233,14 @@ func killedInATransaction(r *rig) {
 	c := r.start("-balances")
 	for _, table := range []string{"erc20_balances", "erc20_transfers"} {
 		r.awaitExact()
-		lock, err := r.db.Begin(r.Context())
+		lock, err := r.db.Pool.Begin(r.Context())
 		require.NoError(r, err)
 		defer lock.Rollback(r.Context()) //nolint:errcheck // only for a failed test
 		_, err = lock.Exec(r.Context(), "LOCK TABLE "+table+" IN SHARE MODE")
 		require.NoError(r, err)
 		r.fork(5, 6)
 		r.until("the example waits for the lock", func() bool {
-			return r.holds("SELECT true FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'")
+			return r.holds("SELECT true FROM pg_stat_activity WHERE application_name = $1 AND wait_event = 'relation'", r.db.Schema)
 		})
 		r.kill(c)
 		require.NoError(r, lock.Rollback(r.Context()))
@@ -336,17 +339,17 @@ const slowReply = 700 * time.Millisecond
 // noIdleTransaction has the server end any transaction that waits for a reply, so that an example
 // which needs one never finishes, and looks for any that comes close.
 func noIdleTransaction(r *rig) {
-	_, err := r.db.Exec(r.Context(), "ALTER DATABASE "+r.db.Config().ConnConfig.Database+" SET idle_in_transaction_session_timeout = '650ms'")
-	require.NoError(r, err)
+	r.dbURL += "&idle_in_transaction_session_timeout=650"
 	r.mine(history)
 	r.node.Configure(func(c *evmtest.Config) { c.Latency = slowReply })
 
 	var samples, idle int
 	stop := r.every(50*time.Millisecond, func() {
-		var found int
-		assert.NoError(r, r.db.QueryRow(r.Context(), `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
-			AND state LIKE 'idle in transaction%' AND state_change < clock_timestamp() - interval '550ms'`).Scan(&found))
-		samples, idle = samples+1, idle+found
+		var sessions, found int
+		assert.NoError(r, r.db.Pool.QueryRow(r.Context(), `SELECT count(*),
+			count(*) FILTER (WHERE state LIKE 'idle in transaction%' AND state_change < now() - interval '550ms')
+			FROM pg_stat_activity WHERE application_name = $1`, r.db.Schema).Scan(&sessions, &found))
+		samples, idle = samples+sessions, idle+found
 	})
 	defer stop()
 	c := r.start("-balances")
