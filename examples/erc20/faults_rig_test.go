@@ -20,7 +20,7 @@ import (
 )
 
 // patience is how long any one thing may take on a loaded machine.
-const patience = 40 * time.Second
+const patience = 2 * time.Minute
 
 var rigTokens = []common.Address{{0x70, 1}, {0x70, 2}}
 
