@@ -165,6 +165,8 @@ func (a *ABI) add(raw json.RawMessage) error {
 		return errors.New(`it has no "name"`)
 	case entry.Type == "" && (entry.Inputs == nil || entry.Anonymous != nil):
 		return fmt.Errorf(`%.80q has no "type"`, entry.Name)
+	case entry.Type == "event" && entry.Inputs == nil:
+		return fmt.Errorf(`event %.80q has no "inputs"`, entry.Name)
 	case entry.Type == "event":
 		event, err := codec.NewEvent(entry.Name, entry.Anonymous != nil && *entry.Anonymous, entry.Inputs)
 		if err != nil {
