@@ -1,0 +1,108 @@
+package main
+
+import (
+	"math/big"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/chainsink/chainsink/evm/evmtest"
+	"github.com/chainsink/chainsink/internal/devchain"
+	"github.com/chainsink/chainsink/internal/pgtest"
+)
+
+// runMain makes the test binary run as the example.
+const runMain = "EVENTS_RUN_MAIN"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(runMain) != "" {
+		main()
+	}
+	pgtest.Main(m)
+}
+
+func execute(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	self, err := os.Executable()
+	require.NoError(t, err)
+	cmd := exec.CommandContext(t.Context(), self, args...)
+	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), runMain+"=1", "GORACE=atexit_sleep_ms=0")
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func save(t *testing.T, abi string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "abi.json")
+	require.NoError(t, os.WriteFile(path, []byte(abi), 0o600))
+	return path
+}
+
+func TestDemo(t *testing.T) {
+	t.Parallel()
+	out, err := execute(t, "-db", pgtest.New(t).URL)
+	require.NoError(t, err, out)
+	_, fork, _ := strings.Cut(out, "The chain forks")
+	assert.Contains(t, fork, "undid a reorg")
+	assert.Regexp(t, `(?m)^- +approval +3 .* 75\n\+ +approval +3 .* 120\n`, fork)
+	assert.Regexp(t, `(?m)^- +transfer +3 .* 50\n\+ +transfer +4 .* 40\n`, fork)
+}
+
+func TestFlagsChooseTheRowsAndARunResumes(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	token, a, b := common.HexToAddress("0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48"), common.Address{0xa}, common.Address{0xb}
+	cutOff := evmtest.Transfer(token, a, b, big.NewInt(9))
+	cutOff.Data = cutOff.Data[:31]
+	chain := evmtest.NewChain(evmtest.ChainConfig{})
+	chain.Mine(evmtest.Transfer(token, a, b, big.NewInt(1)), cutOff, evmtest.Transfer(token, b, a, big.NewInt(2)))
+	chain.Mine(evmtest.Transfer(a, a, b, big.NewInt(3)), evmtest.Transfer(token, b, b, big.NewInt(4)))
+	args := []string{"-rpc", evmtest.Start(t, chain, evmtest.Config{}).URL, "-db", db.URL, "-abi", save(t, devchain.TokenABI),
+		"-address", "0xa0B86991c6218b36c1d19D4a2e9Eb0cE3606eB48", "-event", "Transfer", "-where", "to=" + b.Hex()}
+
+	out, err := execute(t, append(args, "-to", "1")...)
+	require.NoError(t, err, out)
+	assert.Contains(t, out, "wrong checksum")
+	assert.Regexp(t, `another layout were skipped.*table=transfer count=1`, out)
+	out, err = execute(t, append(args, "-to", "2")...)
+	require.NoError(t, err, out)
+	rows, _ := db.Pool.Query(t.Context(), `SELECT value::text FROM transfer WHERE to_regclass('approval') IS NULL ORDER BY 1`)
+	values, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	require.NoError(t, err)
+	assert.Equal(t, []string{"1", "4"}, values)
+
+	out, err = execute(t, append(args, "-to", "2", "-address", a.Hex())...)
+	assert.Error(t, err)
+	assert.Contains(t, out, "filter mismatch")
+}
+
+func TestPrintsSQL(t *testing.T) {
+	t.Parallel()
+	out, err := execute(t, "-db", pgtest.New(t).URL, "-sql", "-abi", save(t, `["event URI(string value, uint256 indexed amount0)"]`))
+	require.NoError(t, err, out)
+	assert.Regexp(t, `(?s)^CREATE TABLE IF NOT EXISTS "uri" .*"value" text NOT NULL,\s+"amount0" numeric NOT NULL`, out)
+}
+
+func TestBadInput(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	for want, args := range map[string][]string{
+		"no such file":       {"-abi", "missing.json"},
+		"not verified":       {"-abi", save(t, `{"status":"0","message":"NOTOK","result":"Contract source code not verified"}`)},
+		"has no events":      {"-abi", save(t, `[{"type":"fallback"}]`)},
+		`no event "Transfr"`: {"-event", "Transfr"},
+		"40 hex digits":      {"-address", "0x1234"},
+		"needs -abi":         {"-rpc", evmtest.Start(t, evmtest.NewChain(evmtest.ChainConfig{}), evmtest.Config{}).URL},
+	} {
+		out, err := execute(t, append(args, "-db", db.URL)...)
+		assert.Error(t, err)
+		assert.Regexp(t, `^events: .*`+want+`.*\n\z`, out)
+	}
+}
