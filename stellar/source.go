@@ -31,15 +31,15 @@ type Config struct {
 	Transport http.RoundTripper
 	// Logger gets a line for each retry and failover. Default: [slog.Default].
 	Logger *slog.Logger
-	// Observe is told of each HTTP request. It is called concurrently, and must not block.
-	Observe func(Observation)
+	// OnRequest is told of each HTTP request. It is called concurrently, and must not block.
+	OnRequest func(RequestStats)
 }
 
 type (
 	// Endpoint is a server's URL, with its own Header and RateLimit.
 	Endpoint = jsonrpc.Node
-	// Observation describes one HTTP request.
-	Observation = jsonrpc.Observation
+	// RequestStats describes one HTTP request.
+	RequestStats = jsonrpc.Observation
 )
 
 // Source reads a Stellar network. It is safe for concurrent use.
@@ -66,7 +66,7 @@ func NewSource(config Config) *Source {
 	s := &Source{want: config.Passphrase, servers: make([]server, len(config.URLs)+len(config.Endpoints))}
 	s.client, s.err = jsonrpc.New("stellar.Config", jsonrpc.Config{
 		URLs: config.URLs, Nodes: config.Endpoints, Timeout: config.Timeout, Transport: config.Transport,
-		Logger: config.Logger, Observe: config.Observe, Identify: s.identify,
+		Logger: config.Logger, Observe: config.OnRequest, Identify: s.identify,
 	})
 	return s
 }

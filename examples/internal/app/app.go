@@ -17,6 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/chainsink/chainsink"
+	"github.com/chainsink/chainsink/promsink"
+	"github.com/chainsink/chainsink/status"
 )
 
 // App is one run of an example. All but Flags are set by the time that the example's function runs.
@@ -40,6 +42,11 @@ type App struct {
 	schema   string // the library's
 	console  *console
 	cleanup  []func()
+
+	// monitor and metrics are nil without an address to listen on.
+	address string
+	monitor *status.Monitor
+	metrics *promsink.Metrics
 }
 
 // New returns an app with the shared flags. name is the example's directory.
@@ -73,7 +80,10 @@ func (a *App) main(ctx context.Context, args []string, out *os.File, run func(co
 
 	a.console = newConsole(out, a.level.Level())
 	a.Log = slog.New(slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: &a.level}))
-	if err = a.openDatabase(ctx); err == nil {
+	if err = a.listen(ctx); err == nil {
+		err = a.openDatabase(ctx)
+	}
+	if err == nil {
 		err = run(ctx)
 	}
 	interrupted := ctx.Err() != nil
@@ -103,4 +113,8 @@ func (a *App) Config(chain string) chainsink.Config {
 // onEvent passes each event to all that watch the tasks.
 func (a *App) onEvent(event chainsink.Event) {
 	a.console.onEvent(event)
+	if a.monitor != nil {
+		a.monitor.OnEvent(event)
+		a.metrics.OnEvent(event)
+	}
 }

@@ -53,6 +53,7 @@ func TestFailuresAreOneLine(t *testing.T) {
 		{[]string{"-from", "18446744073709551615"}, 2, "not a block number"},
 		{[]string{"-from", "5", "-to", "4"}, 2, "-to 4 is below -from 5"},
 		{[]string{"-log-level", "loud"}, 2, "-log-level"},
+		{[]string{"-listen", "8080"}, 1, "-listen: listen tcp: address 8080: missing port"},
 		{[]string{"-nope"}, 2, "not defined: -nope"},
 		{[]string{"-to", "1", "https://node.invalid/secret"}, 2, "argument 3 is neither"},
 		{[]string{"-rpc", ""}, 2, "-rpc is empty"},

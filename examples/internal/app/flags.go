@@ -52,6 +52,7 @@ func (a *App) defineFlags() {
 		a.To = &height
 		return err
 	})
+	a.Flags.StringVar(&a.address, "listen", "", "serve /, /status, /healthz, /readyz and /metrics at this `address`, such as 127.0.0.1:8080")
 	a.Flags.TextVar(&a.level, "log-level", new(slog.LevelVar), "the least `level` to log: debug, info, warn or error")
 }
 

@@ -17,6 +17,7 @@ import (
 
 // Run runs the tasks until -to is committed or, without -to, until the program is interrupted.
 func (a *App) Run(ctx context.Context, tasks ...chainsink.Task) error {
+	a.watch(tasks...)
 	if a.To != nil {
 		return chainsink.Converge(ctx, tasks...)
 	}
@@ -33,6 +34,7 @@ type Scene struct {
 // Play plays a demo. After each scene it indexes to the head, and prints which rows of the queries
 // in sql have gone and which have come.
 func (a *App) Play(ctx context.Context, task chainsink.Task, sql string, scenes ...Scene) error {
+	a.watch(task)
 	var before []*pgconn.Result
 	var head uint64
 	for _, scene := range scenes {

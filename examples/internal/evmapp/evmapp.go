@@ -34,7 +34,7 @@ func Connect(ctx context.Context, a *app.App) (node Node, err error) {
 		a.Defer(func() { _ = node.Dev.Close() }) // it keeps nothing
 		urls = []string{node.Dev.URL}
 	}
-	node.Source = evm.NewSource(evm.Config{URLs: urls, Logger: a.Log})
+	node.Source = evm.NewSource(evm.Config{URLs: urls, Logger: a.Log, OnRequest: app.OnRequest[evm.RequestStats](a)})
 	err = a.Reach(ctx, "the node", func(ctx context.Context) error {
 		name, err := node.Source.Name(ctx)
 		node.Config = a.Config(name)
