@@ -124,7 +124,8 @@ func TestABIAsPeopleSaveIt(t *testing.T) {
 		`[{"type":"evnet"}]`:               `"evnet" is not a type of entry`,
 		`[{"type":"event"}]`:               `no "name"`,
 		`[{"name":"E","anonymous":false}]`: `"E" has no "type"`,
-		`[{"type":"event","name":"E"}]`:    `no "inputs"`,
+		`[{"type":"event","name":"E ","inputs":[]}]`:                           "stray space",
+		`[{"type":"event","name":"E"}]`:                                        `no "inputs"`,
 		`[{"type":"event","name":"E","inputs":[{"name":"a","type":"uint9"}]}]`: `event "E": argument "a": "uint9" is not`,
 		`[{"type":"event","name":"E","inputs":[{"indexed":"yes"}]}]`:           "inputs.indexed cannot be a JSON string",
 	} {

@@ -27,14 +27,25 @@ func EventsOf[T any](filter EventFilter) chainsink.Feed[T] {
 	if err != nil {
 		return chainsink.Feed[T]{Err: err}
 	}
-	matcher := NewLogMatcher(selected.Logs...)
-	return chainsink.NewFeed(selected, func(_ context.Context, block chainsink.Block[Block], rows []T) ([]T, error) {
+	return appendingFeed(selected, func(rows []T, log *Log) []T {
+		if decoder.Matches(log) {
+			var zero T
+			rows = append(rows, zero)
+			decoder.fill(&rows[len(rows)-1], log) // in place, since a T of its own would go to the heap
+		}
+		return rows
+	})
+}
+
+// appendingFeed passes each log that the filter matches to add.
+func appendingFeed[R any](filter Filter, add func([]R, *Log) []R) chainsink.Feed[R] {
+	matcher := NewLogMatcher(filter.Logs...)
+	return chainsink.NewFeed(filter, func(_ context.Context, block chainsink.Block[Block], rows []R) ([]R, error) {
 		for log := range matcher.Matches(block.Data.Logs) {
-			if decoder.Matches(log) {
-				var zero T
-				rows = append(rows, zero)
-				decoder.fill(&rows[len(rows)-1], log) // in place, since a T of its own would go to the heap
+			if len(rows) == cap(rows) {
+				rows = slices.Grow(rows, len(rows)) // append would grow by only a quarter
 			}
+			rows = add(rows, log)
 		}
 		return rows, nil
 	})

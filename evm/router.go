@@ -113,14 +113,11 @@ func (r Router) Feed() chainsink.Feed[Routed] {
 	if err != nil {
 		return chainsink.Feed[Routed]{Err: err}
 	}
-	matcher := NewLogMatcher(filter.Logs...)
-	return chainsink.NewFeed(filter, func(_ context.Context, block chainsink.Block[Block], rows []Routed) ([]Routed, error) {
-		for log := range matcher.Matches(block.Data.Logs) {
-			if row, ok, _ := decode(log); ok {
-				rows = append(rows, row)
-			}
+	return appendingFeed(filter, func(rows []Routed, log *Log) []Routed {
+		if row, ok, _ := decode(log); ok {
+			rows = append(rows, row)
 		}
-		return rows, nil
+		return rows
 	})
 }
 
@@ -170,11 +167,8 @@ func (r Router) route(handler Handler) (route route, err error) {
 }
 
 func (r Router) handlings(routes []route, log *Log) (handlings []handling) {
-	// A log that is one of the named events is none of the anonymous ones, and no mismatch.
-	named, fits := false, false
-	for _, route := range routes {
-		named = named || route.event.Claims(log.Topics)
-	}
+	// A log that names one of the events is none of the anonymous ones.
+	named := slices.ContainsFunc(routes, func(r route) bool { return r.event.Claims(log.Topics) })
 	var misfit *eventMatcher
 	var reason error
 	for _, route := range routes {
@@ -187,13 +181,8 @@ func (r Router) handlings(routes []route, log *Log) (handlings []handling) {
 			misfit, reason = route.eventMatcher, mismatch
 		}
 	}
-	if misfit == nil {
-		return handlings
-	}
-	for _, route := range routes {
-		fits = fits || route.event.Claims(log.Topics) && route.event.Check(log.Topics, log.Data) == nil
-	}
-	if fits {
+	fits := func(r route) bool { return r.event.Claims(log.Topics) && r.event.Check(log.Topics, log.Data) == nil }
+	if misfit == nil || slices.ContainsFunc(routes, fits) {
 		return handlings
 	}
 	mismatch := misfit.report(log, reason)

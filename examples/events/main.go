@@ -24,8 +24,7 @@ type options struct {
 	abiFile string
 	events  []string
 	// common is what all tables share.
-	common   eventtable.Config
-	printSQL bool
+	common eventtable.Config
 }
 
 func main() {
@@ -51,22 +50,21 @@ func main() {
 		o.common.Where[argument] = append(o.common.Where[argument], value)
 		return nil
 	})
-	a.Flags.BoolVar(&o.printSQL, "sql", false, "print the tables' SQL and exit")
-	a.Main(func(ctx context.Context) error { return run(ctx, a, o) })
+	printSQL := a.Flags.Bool("sql", false, "print the tables' SQL and exit")
+
+	var tables []*eventtable.Table
+	a.Before = func() (done bool, err error) {
+		if tables, err = describeTables(a, o); *printSQL {
+			for _, table := range tables {
+				fmt.Println(table.SQL())
+			}
+		}
+		return *printSQL, err
+	}
+	a.Main(func(ctx context.Context) error { return run(ctx, a, tables) })
 }
 
-func run(ctx context.Context, a *app.App, o options) error {
-	tables, err := describeTables(a, o)
-	if err != nil {
-		return err
-	}
-	if o.printSQL {
-		for _, table := range tables {
-			fmt.Println(table.SQL())
-		}
-		return nil
-	}
-
+func run(ctx context.Context, a *app.App, tables []*eventtable.Table) error {
 	node, err := evmapp.Connect(ctx, a)
 	if err != nil {
 		return err

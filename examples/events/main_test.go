@@ -85,14 +85,13 @@ func TestFlagsChooseTheRowsAndARunResumes(t *testing.T) {
 
 func TestPrintsSQL(t *testing.T) {
 	t.Parallel()
-	out, err := execute(t, "-db", pgtest.New(t).URL, "-sql", "-abi", save(t, `["event URI(string value, uint256 indexed amount0)"]`))
+	out, err := execute(t, "-sql", "-abi", save(t, `["event URI(string value, uint256 indexed amount0)"]`))
 	require.NoError(t, err, out)
 	assert.Regexp(t, `(?s)^CREATE TABLE IF NOT EXISTS "uri" .*"value" text NOT NULL,\s+"amount0" numeric NOT NULL`, out)
 }
 
 func TestBadInput(t *testing.T) {
 	t.Parallel()
-	db := pgtest.New(t)
 	for want, args := range map[string][]string{
 		"no such file":       {"-abi", "missing.json"},
 		"not verified":       {"-abi", save(t, `{"status":"0","message":"NOTOK","result":"Contract source code not verified"}`)},
@@ -101,7 +100,7 @@ func TestBadInput(t *testing.T) {
 		"40 hex digits":      {"-address", "0x1234"},
 		"needs -abi":         {"-rpc", evmtest.Start(t, evmtest.NewChain(evmtest.ChainConfig{}), evmtest.Config{}).URL},
 	} {
-		out, err := execute(t, append(args, "-db", db.URL)...)
+		out, err := execute(t, args...)
 		assert.Error(t, err)
 		assert.Regexp(t, `^events: .*`+want+`.*\n\z`, out)
 	}

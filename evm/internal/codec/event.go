@@ -1,7 +1,10 @@
 package codec
 
 import (
+	"errors"
 	"fmt"
+	"strings"
+	"unicode"
 
 	"github.com/ethereum/go-ethereum/accounts/abi"
 	"github.com/ethereum/go-ethereum/common"
@@ -32,6 +35,10 @@ type Arg struct {
 
 // NewEvent returns the event that an entry of a JSON ABI describes.
 func NewEvent(name string, anonymous bool, inputs []abi.ArgumentMarshaling) (*Event, error) {
+	// The name is hashed, so a stray character that nobody sees would match no log.
+	if strings.TrimSpace(name) != name || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return nil, errors.New("its name has a stray space or an invisible character")
+	}
 	tuple, err := newTuple(withoutInnerIndexed(inputs, true), 0)
 	if err != nil {
 		return nil, err

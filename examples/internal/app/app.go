@@ -21,10 +21,14 @@ import (
 	"github.com/chainsink/chainsink/status"
 )
 
-// App is one run of an example. All but Flags are set by the time that the example's function runs.
+// App is one run of an example. All but Flags and Before are set by the time that the example's function runs.
 type App struct {
 	// Flags has the shared flags, and takes the example's own.
 	Flags *flag.FlagSet
+
+	// Before, if set, runs when the flags are read and no database is open yet. If it is done, the
+	// program ends there.
+	Before func() (done bool, err error)
 
 	// RPC is the nodes' URLs. If there is none, the example plays its demo.
 	RPC []string
@@ -80,6 +84,13 @@ func (a *App) main(ctx context.Context, args []string, out *os.File, run func(co
 
 	a.console = newConsole(out, a.level.Level())
 	a.Log = slog.New(slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: &a.level}))
+	if a.Before != nil {
+		if done, err := a.Before(); err != nil {
+			return fail(1, err)
+		} else if done {
+			return 0
+		}
+	}
 	if err = a.listen(ctx); err == nil {
 		err = a.openDatabase(ctx)
 	}
