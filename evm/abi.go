@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/ethereum/go-ethereum/accounts/abi"
+	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -235,18 +236,19 @@ func (a *ABI) Events(names ...string) ([]string, error) {
 }
 
 func (a *ABI) findEvents(name string) ([]*codec.Event, error) {
-	var layout, canonical string
+	var id common.Hash
+	var layout string
 	if parsed, err := codec.ParseEvent(name); err == nil {
-		layout, canonical = parsed.Layout(), parsed.Canonical()
+		id, layout = parsed.ID, parsed.Layout()
 	}
 	var found []*codec.Event
 	var names []string
 	for _, event := range a.events {
-		if event.Layout() == layout {
+		if event.ID == id && event.Layout() == layout {
 			return []*codec.Event{event}, nil
 		}
 		// Types with no word on indexing stand for any way of indexing them.
-		if event.Name == name || event.Canonical() == canonical && !strings.Contains(layout, " indexed") {
+		if event.Name == name || event.ID == id && !strings.Contains(layout, " indexed") {
 			found = append(found, event)
 		}
 		names = append(names, event.Name)

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/chainsink/chainsink"
+	"github.com/chainsink/chainsink/chainsinktest"
 	"github.com/chainsink/chainsink/evm"
 	"github.com/chainsink/chainsink/evm/eventtable"
 	"github.com/chainsink/chainsink/evm/evmtest"
@@ -331,6 +332,26 @@ func TestChainsShareATableThroughAFork(t *testing.T) {
 	fork := r.Fork(1, nil, []evmtest.Log{transfer(bob, 4)})
 	assert.NotContains(t, r.index(config)[0].Columns(), "to")
 	assert.Equal(t, []string{fmt.Sprintf(`1 1 \x%x`, old.Hash), fmt.Sprintf(`2 4 \x%x`, fork.Hash)}, r.rows("transfer", "chain, value, block_hash"))
+}
+
+func TestEqualsAFreshIndex(t *testing.T) {
+	r := newRig(t, evmtest.Config{LogIndexPerTx: true})
+	const event = "Said(uint8 indexed who, string[] words)"
+	table := newTable(t, of(event))
+	chainsinktest.CheckDestination(t, chainsinktest.DestinationTest{
+		Tables: table.SQL(),
+		NewChain: func(config chainsink.Config) *chainsink.Chain {
+			return chainsink.NewChain(config, r.source, table.Index())
+		},
+		Mine: func(random *rand.Rand) {
+			logs := make([]evmtest.Log, random.IntN(4))
+			for i := range logs {
+				logs[i] = r.emit(event, r.pack("string[]", []string{string([]byte{byte(random.Int())})}), common.Hash{31: byte(i)})
+			}
+			r.Mine(logs...)
+		},
+		Fork: func(depth int) { r.Fork(depth) },
+	})
 }
 
 func TestBadConfigs(t *testing.T) {

@@ -84,9 +84,6 @@ func (e *Event) String() string { return e.declare(true) }
 // Layout is the signature without the arguments' names.
 func (e *Event) Layout() string { return e.declare(false) }
 
-// Canonical is the signature that is hashed.
-func (e *Event) Canonical() string { return e.Name + e.inputs.canonical }
-
 func (e *Event) declare(names bool) string {
 	signature := quoteName(e.Name) + e.inputs.declare(names)
 	if e.Anonymous {
