@@ -14,6 +14,13 @@ import (
 type Block struct {
 	// Logs are in chain order, and hold at least those that a filter matches.
 	Logs []Log
+
+	// The rest is set if a filter needs it. Transactions and Traces are then all those of the block.
+	Header       *Header
+	Transactions []Transaction
+	Traces       []Trace
+
+	parts *blockParts
 }
 
 // Log is an event that a contract emitted. Destinations share it, so it must not be changed. It may
@@ -36,6 +43,8 @@ type Log struct {
 	// Repeat counts the earlier logs of the block that have the same Index and that the same feed
 	// matches. It is 0 on most chains. BlockNumber, Index and Repeat are a key for a feed's logs.
 	Repeat int
+
+	parts *blockParts
 }
 
 // Geth returns the log as go-ethereum's type, which abigen's bindings parse.

@@ -1,10 +1,10 @@
 package evm
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"iter"
+
+	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/chainsink/chainsink"
 )
@@ -18,60 +18,63 @@ func Logs[R any](filter LogFilter, decode func(*Log) (row R, ok bool, err error)
 
 // LogsOfAny is [Logs] for several filters. A log that more than one matches is decoded once.
 func LogsOfAny[R any](filters []LogFilter, decode func(*Log) (row R, ok bool, err error)) chainsink.Feed[R] {
-	filter := Filter{Logs: filters}
+	return LogsOf(Filter{Logs: filters}, decode)
+}
+
+// LogsOf is [Logs] for the logs of a whole filter, whose With can ask for each log's header,
+// transaction and receipt.
+func LogsOf[R any](filter Filter, decode func(*Log) (row R, ok bool, err error)) chainsink.Feed[R] {
 	switch err := filter.Validate(); {
 	case err != nil:
 		return chainsink.Feed[R]{Err: err}
-	case len(filters) == 0:
+	case len(filter.Logs) == 0:
 		return chainsink.Feed[R]{Err: errors.New("a log filter is required")}
-	case decode == nil:
-		return chainsink.Feed[R]{Err: errors.New("a decode function is required")}
 	}
-	matcher := NewLogMatcher(filters...)
-	return chainsink.NewFeed(filter.canonical(), func(_ context.Context, block chainsink.Block[Block], rows []R) ([]R, error) {
-		for log := range matcher.Matches(block.Data.Logs) {
-			row, ok, err := decode(log)
-			if err != nil {
-				return rows, fmt.Errorf("log %d of transaction %s: %w", log.Index, log.TxHash, err)
-			}
-			if ok {
-				rows = append(rows, row)
-			}
-		}
-		return rows, nil
-	})
+	matcher := NewLogMatcher(filter.Logs...)
+	return feedOf(filter.canonical(), decode, func(b *Block) iter.Seq[*Log] { return matcher.Matches(b.Logs) })
 }
 
 // A LogMatcher picks a feed's own logs out of a block, which holds those of every destination.
 type LogMatcher struct {
 	filters []LogFilter
+	// from, if set, says which contracts count. byAddress counts repeats for each contract apart.
+	from      func(*Log) bool
+	byAddress bool
 }
 
 // NewLogMatcher returns a matcher for the logs that any of the filters matches.
 func NewLogMatcher(filters ...LogFilter) LogMatcher {
-	return LogMatcher{Filter{Logs: filters}.canonical().Logs}
+	return LogMatcher{filters: Filter{Logs: filters}.canonical().Logs}
 }
 
 // Matches yields the matches among one block's logs in order, with [Log.Repeat] set.
 func (m LogMatcher) Matches(logs []Log) iter.Seq[*Log] {
 	return func(yield func(*Log) bool) {
-		var repeats map[uint64]int
+		type place struct {
+			index   uint64
+			address common.Address
+		}
+		var repeats map[place]int
 		for i := 1; i < len(logs) && repeats == nil; i++ {
 			if logs[i].Index <= logs[i-1].Index {
-				repeats = map[uint64]int{}
+				repeats = map[place]int{}
 			}
 		}
 		for i := range logs {
 			log := &logs[i]
-			if !matchesAny(m.filters, log) {
+			if !matchesAny(m.filters, log) || m.from != nil && !m.from(log) {
 				continue
 			}
 			if repeats != nil {
-				if n := repeats[log.Index]; n > 0 {
+				at := place{index: log.Index}
+				if m.byAddress {
+					at.address = log.Address
+				}
+				if n := repeats[at]; n > 0 {
 					log = new(*log)
 					log.Repeat = n
 				}
-				repeats[log.Index]++
+				repeats[at]++
 			}
 			if !yield(log) {
 				return

@@ -15,6 +15,16 @@ type Filter struct {
 	// Logs selects the logs that any of its elements matches.
 	Logs []LogFilter `json:"logs,omitempty"`
 
+	// Transactions and Traces select what any of their elements matches.
+	Transactions []CallFilter `json:"transactions,omitempty"`
+	Traces       []CallFilter `json:"traces,omitempty"`
+
+	// Headers selects the header of every block.
+	Headers bool `json:"headers,omitempty"`
+
+	// With says what to load beside each log, transaction and trace that is selected.
+	With Parts `json:"with,omitzero"`
+
 	// Layout stands for how a feed reads what it selects. It loads nothing, but a change refuses the
 	// old cursor.
 	Layout string `json:"layout,omitempty"`
@@ -57,6 +67,7 @@ func (f Filter) canonical() Filter {
 	}
 	slices.SortFunc(logs, LogFilter.compare)
 	f.Logs = slices.CompactFunc(logs, func(a, b LogFilter) bool { return a.compare(b) == 0 })
+	f.Transactions, f.Traces = canonicalCalls(f.Transactions), canonicalCalls(f.Traces)
 	return f
 }
 

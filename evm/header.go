@@ -69,11 +69,11 @@ func unlessAbsent(err error) error {
 func (r *reader) headers(ctx context.Context, tries int, heights ...uint64) ([]header, error) {
 	headers, calls := make([]header, len(heights)), make([]jsonrpc.Call, len(heights))
 	for i, height := range heights {
-		calls[i] = headerByHeight(height, &headers[i])
+		calls[i] = r.needs.withBody(headerByHeight(height, &headers[i]))
 	}
 	options := r.options
 	if len(heights) > 1 {
-		options.MaxBytes = maxReplyBytes
+		options.MaxBytes, options.Shrinkable = maxReplyBytes, r.needs.everyBlock()
 	}
 	_, err := r.ask(ctx, options, tries, calls)
 	for i := 0; i < len(calls) && err == nil; i++ {

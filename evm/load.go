@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxLinkedBlocks caps a span that is loaded by hash, and maxMarks the marked blocks of any.
+	// maxLinkedBlocks caps a span that has every block, and maxMarks the marked blocks of any.
 	maxLinkedBlocks = 128
 	maxMarks        = 4096
 )
@@ -31,9 +31,10 @@ func (l *loader) load(ctx context.Context) (chainsink.Span[Block], error) {
 	if len(l.request.Marks) > maxMarks {
 		size = min(size, max(l.request.Marks[maxMarks]-first, 1))
 	}
-	if byHash {
+	if byHash || l.needs.everyBlock() {
 		size = min(size, maxLinkedBlocks)
-	} else if len(l.plan) > 0 {
+	}
+	if !byHash && len(l.plan) > 0 {
 		size = l.blocks.Take(size)
 	}
 	terms := l.terms.Take(uint64(min(max(longestList(l.plan...), 1), maxTerms)))
@@ -41,11 +42,15 @@ func (l *loader) load(ctx context.Context) (chainsink.Span[Block], error) {
 	var unexplained uint64 // the smallest size that was refused in unknown words
 	for repeats := 0; ; {
 		l.queries, l.bytes = splitQueries(l.plan, int(terms)), 0
+		clear(l.needs.bodies)
 		load := l.loadSettled
 		if byHash {
 			load = l.loadLinked
 		}
 		span, err := load(ctx, chainsink.Range{First: first, Last: first + size - 1}, repeats == 0)
+		if err == nil {
+			err = l.complete(ctx, &span)
+		}
 		if err == nil {
 			if l.terms.Accepted(terms); !byHash && len(l.plan) > 0 {
 				l.blocks.Accepted(size)

@@ -25,6 +25,10 @@ type provider struct {
 	farBehind, justBehind sighting
 	// needsFilter is a refusal to give all the logs of a block.
 	needsFilter sighting
+	// The node does not serve eth_getBlockReceipts, or trace_block.
+	noReceiptLists, noFlatTraces sighting
+
+	chainID atomic.Uint64
 
 	heads       memo[chainsink.Range] // the lowest and highest head among the backends
 	vagueOnHash memo[bool]            // whether an unknown block hash gets no logs instead of an error

@@ -29,6 +29,8 @@ type reader struct {
 	options  jsonrpc.Options
 	// head is a block that was the latest a moment ago, if one is known.
 	head chainsink.Header
+	// needs is nil unless a request is being loaded.
+	needs *needs
 	// bytes is how much has been read.
 	bytes int
 	// lagged says that a call of the last ask met a node that lacked its block.

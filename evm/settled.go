@@ -30,11 +30,15 @@ func rangeLogsCall(query LogFilter, r chainsink.Range, into *[]Log) jsonrpc.Call
 func (l *loader) loadSettled(ctx context.Context, r chainsink.Range, _ bool) (span chainsink.Span[Block], err error) {
 	var first, last header
 	replies := make([][]Log, len(l.queries))
-	calls := []jsonrpc.Call{headerByHeight(r.Last, &last)}
+	calls := []jsonrpc.Call{l.needs.withBody(headerByHeight(r.Last, &last))}
 	for i, query := range l.queries {
 		calls = append(calls, rangeLogsCall(query, r, &replies[i]))
 	}
-	calls = append(calls, headerByHeight(r.First, &first))
+	start := headerByHeight(r.First, &first)
+	if r.First < r.Last {
+		start = l.needs.withBody(start)
+	}
+	calls = append(calls, start)
 	required := len(calls)
 	bridge := l.newBridge(r)
 	for i := range bridge.replies {
@@ -83,8 +87,8 @@ func (l *loader) loadSettled(ctx context.Context, r chainsink.Range, _ bool) (sp
 	return span, err
 }
 
-// assemble gives the span a block for each height that has logs or a mark. It asks for a header only
-// where there is a mark, or where the logs carry no believable time.
+// assemble gives the span a block for each height that has logs or a mark, unless every block is
+// needed. For logs it asks for a header only where they carry no believable time.
 func (l *loader) assemble(ctx context.Context, span *chainsink.Span[Block], first chainsink.Header, logs []Log) error {
 	logsAt := map[uint64][]Log{}
 	headers := map[uint64]chainsink.Header{}
@@ -101,6 +105,9 @@ func (l *loader) assemble(ctx context.Context, span *chainsink.Span[Block], firs
 		if mark <= span.Tip.Height {
 			want(max(mark, span.First))
 		}
+	}
+	for height := span.First; l.needs.everyBlock() && height <= span.Tip.Height; height++ {
+		want(height)
 	}
 	for len(logs) > 0 {
 		log, n := &logs[0], 1

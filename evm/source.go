@@ -78,6 +78,7 @@ func (s *Source) identify(ctx context.Context, e *jsonrpc.Endpoint) (string, err
 	if err := s.reader(e).do(ctx, fewTries, quantityCall("eth_chainId", &id)); err != nil {
 		return "", err
 	}
+	s.providers[e.Index()].chainID.Store(id)
 	given := strconv.FormatUint(id, 10)
 	if want := s.config.ChainID; want != 0 && id != want {
 		return given, jsonrpc.WrongNetwork(&chainsink.ConfigError{
@@ -139,7 +140,7 @@ func (s *Source) Load(ctx context.Context, request chainsink.Request[Filter]) (c
 	}
 	plan := planQueries(request.Filters)
 	return read(ctx, s, func(r *reader) (chainsink.Span[Block], error) {
-		r.options.Background, r.head = request.Backfill, request.Head
+		r.options.Background, r.head, r.needs = request.Backfill, request.Head, newNeeds(request.Filters)
 		return (&loader{reader: r, request: request, plan: plan}).load(ctx)
 	})
 }

@@ -191,6 +191,9 @@ func (p *parsers) parse(body []byte, use func(*fastjson.Value)) {
 	parser, _ := pool.Get().(*fastjson.Parser)
 	parser = cmp.Or(parser, new(fastjson.Parser))
 	defer pool.Put(parser)
-	v, _ := parser.ParseBytes(body)
+	v, err := parser.ParseBytes(body)
+	if err != nil {
+		v = parseDeep(body)
+	}
 	use(v)
 }
