@@ -56,7 +56,7 @@ func run(ctx context.Context, mode string) error {
 	if err != nil {
 		return err
 	}
-	if err := table.Create(ctx, db); err != nil {
+	if _, err := table.Create(ctx, db); err != nil {
 		return err
 	}
 	var index chainsink.Registration

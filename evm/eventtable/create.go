@@ -32,8 +32,11 @@ type Beginner interface {
 
 // Create makes the table unless it exists. One that exists is never altered: if it lacks a column or
 // has it with another type, that is a [chainsink.MismatchError]. Several processes may call it at once.
-func (t *Table) Create(ctx context.Context, db Beginner) error {
-	err := pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
+//
+// If it created the table, an older cursor of the table's index stands for rows that were dropped,
+// and needs [chainsink.Chain.Reset].
+func (t *Table) Create(ctx context.Context, db Beginner) (created bool, err error) {
+	err = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
 		// CREATE TABLE IF NOT EXISTS fails when it races, and needs a privilege even if the table exists.
 		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('chainsink eventtable'), hashtext($1::text))", t.name); err != nil {
 			return err
@@ -42,16 +45,16 @@ func (t *Table) Create(ctx context.Context, db Beginner) error {
 		if err != nil {
 			return err
 		}
-		if len(stored) > 0 {
+		if created = len(stored) == 0; !created {
 			return t.compare(stored)
 		}
 		_, err = tx.Exec(ctx, t.SQL())
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("create table %s: %w", t.Identifier(), err)
+		return false, fmt.Errorf("create table %s: %w", t.Identifier(), err)
 	}
-	return nil
+	return created, nil
 }
 
 // storedColumns returns the types by name. It looks only where the table would be created, since a
@@ -84,7 +87,7 @@ func (t *Table) compare(stored map[string]string) error {
 		}
 		return &chainsink.MismatchError{
 			What: "schema", Stored: have, Given: quote(c.name) + " " + c.sqlType,
-			Remedy: "the table was made for another event or other columns: use another table, or remove the index and drop the table",
+			Remedy: "the table was made for another event or other columns: use another table, or drop this one to start it over",
 		}
 	}
 	return nil

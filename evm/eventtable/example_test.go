@@ -32,7 +32,7 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	if err := table.Create(ctx, pool); err != nil {
+	if _, err := table.Create(ctx, pool); err != nil {
 		panic(err)
 	}
 	index := table.Index()

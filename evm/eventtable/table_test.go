@@ -65,13 +65,18 @@ func (r *rig) converge(indexes ...chainsink.Registration) error {
 	return chainsink.Converge(r.Context(), chainsink.NewChain(config, r.source, indexes...))
 }
 
+func (r *rig) create(table *eventtable.Table) error {
+	_, err := table.Create(r.Context(), r.db.Pool)
+	return err
+}
+
 // index creates the tables and fills them.
 func (r *rig) index(configs ...eventtable.Config) (tables []*eventtable.Table) {
 	r.Helper()
 	var indexes []chainsink.Registration
 	for _, config := range configs {
 		table := newTable(r.T, config)
-		require.NoError(r, table.Create(r.Context(), r.db.Pool))
+		require.NoError(r, r.create(table))
 		tables, indexes = append(tables, table), append(indexes, table.Index())
 	}
 	require.NoError(r, r.converge(indexes...))
@@ -304,8 +309,8 @@ func TestChangesUnderAnOldCursorAreRefused(t *testing.T) {
 		change(&config)
 		assert.ErrorAs(t, r.converge(newTable(t, config).Index()), new(*chainsink.MismatchError), name)
 	}
-	assert.ErrorContains(t, newTable(t, of("E(bool a)")).Create(t.Context(), r.db.Pool), `stored "a" bigint, given "a" boolean`)
-	assert.ErrorContains(t, newTable(t, of("E(bool d)")).Create(t.Context(), r.db.Pool), `no column "d"`)
+	assert.ErrorContains(t, r.create(newTable(t, of("E(bool a)"))), `stored "a" bigint, given "a" boolean`)
+	assert.ErrorContains(t, r.create(newTable(t, of("E(bool d)"))), `no column "d"`)
 
 	same := of(event)
 	same.Arguments = []string{"c", "b", "a"}
@@ -321,7 +326,7 @@ func TestChainsShareATableThroughAFork(t *testing.T) {
 	var creating errgroup.Group
 	for range 4 {
 		table := newTable(t, config)
-		creating.Go(func() error { return table.Create(t.Context(), r.db.Pool) })
+		creating.Go(func() error { return r.create(table) })
 	}
 	require.NoError(t, creating.Wait())
 

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -71,9 +72,6 @@ func run(ctx context.Context, a *app.App, tables []*eventtable.Table) error {
 	}
 	var indexes []chainsink.Registration
 	for _, table := range tables {
-		if err := table.Create(ctx, a.DB); err != nil {
-			return err
-		}
 		index := table.Index()
 		index.Start, index.Stop = a.From, a.To
 		indexes = append(indexes, index)
@@ -87,10 +85,32 @@ func run(ctx context.Context, a *app.App, tables []*eventtable.Table) error {
 	}()
 
 	chain := chainsink.NewChain(node.Config, node.Source, indexes...)
+	if err := createTables(ctx, a, chain, tables); err != nil {
+		return err
+	}
 	if node.Dev != nil {
 		return demo(ctx, a, chain, node.Dev, tables)
 	}
 	return a.Run(ctx, chain)
+}
+
+// createTables starts a table over if it was dropped, since its cursor would skip the rows it had.
+func createTables(ctx context.Context, a *app.App, chain *chainsink.Chain, tables []*eventtable.Table) error {
+	states, err := chain.List(ctx)
+	if err != nil {
+		return err
+	}
+	for _, table := range tables {
+		created, err := table.Create(ctx, a.DB)
+		if created && slices.ContainsFunc(states, func(s chainsink.State) bool { return s.Name == table.Name() }) {
+			a.Log.Info("starting a table over, because it was dropped", "table", table.Name())
+			err = chain.Reset(ctx, table.Name())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func describeTables(a *app.App, o options) (tables []*eventtable.Table, err error) {

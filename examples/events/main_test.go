@@ -73,14 +73,24 @@ func TestFlagsChooseTheRowsAndARunResumes(t *testing.T) {
 	assert.Regexp(t, `another layout were skipped.*table=transfer count=1`, out)
 	out, err = execute(t, append(args, "-to", "2")...)
 	require.NoError(t, err, out)
-	rows, _ := db.Pool.Query(t.Context(), `SELECT value::text FROM transfer WHERE to_regclass('approval') IS NULL ORDER BY 1`)
-	values, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(t, err)
-	assert.Equal(t, []string{"1", "4"}, values)
+	values := func() []string {
+		rows, _ := db.Pool.Query(t.Context(), `SELECT value::text FROM transfer WHERE to_regclass('approval') IS NULL ORDER BY 1`)
+		values, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		require.NoError(t, err)
+		return values
+	}
+	assert.Equal(t, []string{"1", "4"}, values())
 
-	out, err = execute(t, append(args, "-to", "2", "-address", a.Hex())...)
+	args = append(args, "-to", "2", "-address", a.Hex())
+	out, err = execute(t, args...)
 	assert.Error(t, err)
 	assert.Contains(t, out, "filter mismatch")
+
+	_, err = db.Pool.Exec(t.Context(), "DROP TABLE transfer")
+	require.NoError(t, err)
+	out, err = execute(t, args...)
+	require.NoError(t, err, out)
+	assert.Equal(t, []string{"1", "3", "4"}, values())
 }
 
 func TestPrintsSQL(t *testing.T) {
