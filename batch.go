@@ -52,8 +52,9 @@ type job struct {
 	state    jobState
 	failures int
 	err      error
-	// loaded is nil until the source has answered.
+	// loaded is nil until the source has answered, and bytes is its share of the buffer.
 	loaded *loaded
+	bytes  int
 }
 
 // loadTries is how often a range is tried before the step gives up what was loaded beyond it.
@@ -149,16 +150,14 @@ func (p *pipeline) startLoads(ctx context.Context) {
 // their turn, so the furthest are dropped.
 func (p *pipeline) makeRoom(i int) bool {
 	limit := p.config.MaxBufferBytes
-	fits := func() bool { return p.bytes+(p.loads+1)*p.pacer.loadBytes() <= limit }
+	fits := func() bool { return p.bytes+(p.loads+1)*p.pacer.expectedBytes() <= limit }
 	beyond := 0
 	for _, j := range p.jobs[i:] {
-		if j.loaded != nil {
-			beyond += j.loaded.bytes
-		}
+		beyond += j.bytes
 	}
 	for k := len(p.jobs) - 1; k > i && beyond > limit/2 && !fits(); k-- {
 		if j := p.jobs[k]; j.state == jobReady || j.state == jobLoaded {
-			beyond -= j.loaded.bytes
+			beyond -= j.bytes
 			p.unload(j)
 		}
 	}
@@ -166,8 +165,19 @@ func (p *pipeline) makeRoom(i int) bool {
 }
 
 func (p *pipeline) unload(j *job) {
-	p.bytes -= j.loaded.bytes
+	p.hold(j, 0)
 	j.state, j.loaded = jobPending, nil
+}
+
+func (p *pipeline) hold(j *job, bytes int) {
+	p.bytes += bytes - j.bytes
+	j.bytes = bytes
+}
+
+func (p *pipeline) ready(j *job) {
+	j.state = jobReady
+	p.pacer.lastMemory = j.loaded.memory()
+	p.hold(j, p.pacer.lastMemory)
 }
 
 // cut ends j at last, and makes the rest a job of its own.
@@ -202,10 +212,10 @@ func (p *pipeline) startLoad(ctx context.Context, j *job) {
 		}
 		p.pacer.loaded(j.Len(), l.Len(), l.bytes)
 		p.cut(j, l.Last)
-		p.bytes += l.bytes
-		j.loaded, j.state = l, jobReady
-		if discovers {
-			j.state = jobLoaded
+		j.loaded, j.state = l, jobLoaded
+		p.hold(j, l.bytes)
+		if !discovers {
+			p.ready(j)
 		}
 	})
 }
@@ -243,9 +253,8 @@ func (p *pipeline) discoverKeys(ctx context.Context) {
 		}
 		j.state = jobBusy
 		p.spawn(ctx, func() error { return j.loaded.decode(ctx) }, func(err error) {
-			j.state, j.err = jobReady, err
-			if err != nil {
-				j.state = jobFailed
+			if j.state, j.err = jobFailed, err; err == nil {
+				p.ready(j)
 			}
 		})
 	}
@@ -260,7 +269,11 @@ func (p *pipeline) startWrites(ctx context.Context) {
 		}
 		p.writers++
 		began := time.Now()
-		p.spawn(ctx, func() error { return p.write(ctx, joinBatches(batches)) }, func(err error) {
+		p.spawn(ctx, func() error {
+			b := joinBatches(batches)
+			batches = nil // so that the rows are not held twice during the write
+			return p.write(ctx, b)
+		}, func(err error) {
 			p.writers--
 			p.bytes -= bytes
 			if p.err = err; err == nil {
@@ -278,7 +291,7 @@ func (p *pipeline) takeReady() (batches []*batch, bytes int) {
 		j := p.jobs[0]
 		b := j.loaded.batch
 		if len(batches) > 0 &&
-			(bytes+b.bytes > p.pacer.commitBytes/p.maxWriters || b.Last-batches[0].First >= p.config.MaxBatchBlocks) {
+			(bytes+j.bytes > p.pacer.commitBytes/p.maxWriters || b.Last-batches[0].First >= p.config.MaxBatchBlocks) {
 			break
 		}
 		if slices.ContainsFunc(p.parents, func(parent Hash) bool { return parent != b.parent }) {
@@ -286,7 +299,7 @@ func (p *pipeline) takeReady() (batches []*batch, bytes int) {
 			break
 		}
 		p.parents = append(p.parents[:0], b.tip.Hash)
-		batches, bytes = append(batches, b), bytes+b.bytes
+		batches, bytes = append(batches, b), bytes+j.bytes
 		p.jobs = slices.Delete(p.jobs, 0, 1)
 	}
 	return batches, bytes

@@ -36,8 +36,9 @@ type Config struct {
 	// MaxLoads caps the loads that one task has in flight. Default: 16.
 	MaxLoads int
 
-	// MaxBufferBytes bounds how far one task loads ahead of its writer, as [Span.Bytes] counts.
-	// Default: 64 MiB.
+	// MaxBufferBytes bounds how far one task loads ahead of its writer, and a batch takes up to half
+	// of it. Rows count with their own size or, if they hold pointers, strings or slices, with
+	// [Span.Bytes]. Default: 16 MiB.
 	MaxBufferBytes int
 
 	// ManualBackfills stops this process from starting backfills. Something else must then run
@@ -59,7 +60,7 @@ const (
 	defaultSchema      = "chainsink"
 	defaultReorgDepth  = 256
 	defaultLoads       = 16
-	defaultBufferBytes = 64 << 20
+	defaultBufferBytes = 16 << 20
 
 	// maxHeight keeps every height, and the sum of any two, within a bigint.
 	maxHeight = 1<<62 - 1

@@ -3,6 +3,7 @@ package chainsink
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // A Feed is a filter and a decoder: what a destination needs loaded, and how a block becomes its
@@ -57,6 +58,10 @@ func newFeed[Q, T, R any](filter Q, decode func(context.Context, Block[T], *Keys
 		blocks := erased.([]Block[T])
 		ends = make([]int, len(blocks))
 		for i, block := range blocks {
+			// Growing toward the likely total saves most of append's copying.
+			if each := len(rows)/max(i, 1) + 1; i > 0 && cap(rows)-len(rows) < each {
+				rows = slices.Grow(rows, min(each*(len(blocks)-i), 16*len(rows)))
+			}
 			if rows, err = decode(ctx, block, keys, rows); err != nil {
 				return nil, nil, fmt.Errorf("decode block %d: %w", block.Height, err)
 			}

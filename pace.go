@@ -13,6 +13,8 @@ type pacer struct {
 	ceiling uint64
 	streak  int
 
+	// lastMemory is what the last load took once it was decoded.
+	lastMemory int
 	// commitBytes is how much one transaction should take.
 	commitBytes int
 }
@@ -21,8 +23,10 @@ const (
 	firstLoadBlocks = 16
 	// linkedLoadBlocks caps loads by hash, which cost calls for each block and gain from overlap.
 	linkedLoadBlocks = 32
-	growthPerLoad    = 8
-	streakToProbe    = 8
+	// largestLoad is past where a larger reply saves time, and well below what sources refuse.
+	largestLoad   = 2 << 20
+	growthPerLoad = 8
+	streakToProbe = 8
 
 	// commitTime is how long a transaction should take at most.
 	commitTime = 2 * time.Second
@@ -35,11 +39,14 @@ func newPacer(config Config) *pacer {
 	}
 }
 
-// loadBytes is the size that a load should have. The buffer holds a full set of loads in flight,
-// and a few more that wait for the writer.
+// loadBytes is how much a load should read.
 func (p *pacer) loadBytes() int {
-	return max(1, min(p.config.MaxBufferBytes/(defaultLoads+4), p.commitBytes))
+	return max(1, min(p.config.MaxBufferBytes/10, p.commitBytes, largestLoad))
 }
+
+// expectedBytes is the room to keep in the buffer for a load, once it is decoded. The next one may
+// be denser than the last.
+func (p *pacer) expectedBytes() int { return max(p.lastMemory, p.loadBytes()/4) }
 
 func (p *pacer) loadBlocks(linked bool) uint64 {
 	size := min(p.blocks, p.ceiling, p.config.MaxBatchBlocks)

@@ -3,6 +3,7 @@ package chainsink
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ type part struct {
 // rowSet is a destination's decoded rows, with their type erased.
 type rowSet interface {
 	count() int
+	// bytes is the memory that the rows take, and is known unless they point to more.
+	bytes() (size int, known bool)
 	// concat returns all of sets, which are of the receiver's type, as one.
 	concat(sets []rowSet) rowSet
 	insert(ctx context.Context, tx pgx.Tx, scope Scope, heights Range, from, to int) error
@@ -45,6 +48,27 @@ func (x Index[R]) decode(ctx context.Context, blocks any, keys *Keys) (part, err
 }
 
 func (t typedRows[R]) count() int { return len(t.rows) }
+
+func (t typedRows[R]) bytes() (int, bool) {
+	row := reflect.TypeFor[R]()
+	return cap(t.rows) * int(row.Size()), len(t.rows) == 0 || selfContained(row)
+}
+
+// selfContained reports whether a value of the type keeps no other memory alive.
+func selfContained(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Array:
+		return selfContained(t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if !selfContained(field.Type) {
+				return t == reflect.TypeFor[time.Time]()
+			}
+		}
+		return true
+	}
+	return t.Kind() <= reflect.Complex128
+}
 
 func (t typedRows[R]) concat(sets []rowSet) rowSet {
 	all := make([][]R, len(sets))
@@ -82,6 +106,19 @@ type batch struct {
 
 	bytes    int
 	loadTime time.Duration
+}
+
+// memory is about how much the decoded batch takes. Rows that point elsewhere may keep all that was
+// loaded alive, and are taken to be as large as that.
+func (b *batch) memory() int {
+	own, loaded := len(b.headers)*(int(reflect.TypeFor[Header]().Size())+8*len(b.parts)), 0
+	for _, p := range b.parts {
+		size, known := p.rows.bytes()
+		if own += size; !known {
+			loaded = b.bytes
+		}
+	}
+	return max(own, loaded)
 }
 
 // joinBatches makes one of consecutive batches.

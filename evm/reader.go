@@ -13,7 +13,7 @@ import (
 
 const (
 	// maxReplyBytes caps the reply for several blocks, and maxBlockBytes that for a single one.
-	maxReplyBytes = 8 << 20
+	maxReplyBytes = 4 << 20
 	maxBlockBytes = 128 << 20
 
 	// How often a call is sent while the node lacks its block: manyTries if the block is known to

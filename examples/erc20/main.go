@@ -37,7 +37,7 @@ func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool
 	}}
 	if balances {
 		// A larger batch folds more of a holder's transfers into one write.
-		node.Config.MaxBufferBytes = 256 << 20
+		node.Config.MaxBufferBytes = 128 << 20
 		tables += balancesTable
 		indexes = append(indexes, chainsink.Index[transfer]{
 			Name: "balances", Start: a.From, Stop: a.To, Feed: feed,

@@ -73,8 +73,7 @@ type Client struct {
 	config    Config
 	endpoints []*Endpoint
 	http      *http.Client
-	parsers   *parsers
-	buffers   sync.Pool
+	memory    *memory
 	ids       atomic.Uint64
 
 	mu         sync.Mutex
@@ -98,7 +97,7 @@ func New(prefix string, config Config) (*Client, error) {
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 
-	c := &Client{config: config, http: newHTTPClient(config.Transport), parsers: newParsers()}
+	c := &Client{config: config, http: newHTTPClient(config.Transport), memory: newMemory()}
 	for i, url := range config.URLs {
 		if err := c.add(Node{URL: url}); err != nil {
 			return invalid(fmt.Sprintf("URLs[%d]", i), err)

@@ -98,7 +98,7 @@ type response struct {
 }
 
 // post sends a request and reads the reply into body. The timeout doubles for each earlier one.
-func (e *Endpoint) post(ctx context.Context, payload []byte, body *bytes.Buffer, maxBytes, timeouts int) (response, error) {
+func (e *Endpoint) post(ctx context.Context, payload []byte, body *body, maxBytes, timeouts int) (response, error) {
 	base := e.client.config.Timeout
 	timeout := min(max(base, 3*time.Duration(e.slowest.Load()))<<timeouts, maxStretch*base)
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -126,20 +126,24 @@ func (e *Endpoint) post(ctx context.Context, payload []byte, body *bytes.Buffer,
 	}
 	defer reply.Body.Close()
 	e.slowest.Store(max(int64(time.Since(start)), e.slowest.Load()/100*99))
-	watchdog.Reset(timeout)
 
 	tooLarge := fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, maxBytes)
 	if reply.ContentLength > int64(maxBytes) {
 		return response{}, tooLarge
 	}
+	watchdog.Reset(timeout)
 	var reader io.Reader = &watchedReader{Reader: reply.Body, progress: func() { watchdog.Reset(timeout) }}
 	if strings.EqualFold(reply.Header.Get("Content-Encoding"), "gzip") {
 		if reader, err = gzip.NewReader(reader); err != nil {
 			return failed(err)
 		}
 	}
-	body.Grow(int(max(reply.ContentLength, 0)) + bytes.MinRead)
-	if _, err := body.ReadFrom(io.LimitReader(reader, int64(maxBytes)+1)); err != nil {
+	if err := body.read(reader, maxBytes+1, func(places chan<- struct{}) error {
+		// This wait is not the server's.
+		watchdog.Stop()
+		defer watchdog.Reset(timeout)
+		return enter(ctx, places)
+	}); err != nil {
 		return failed(fmt.Errorf("the reply was cut off: %w", err))
 	}
 	if body.Len() > maxBytes {

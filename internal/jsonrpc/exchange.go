@@ -1,16 +1,12 @@
 package jsonrpc
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"runtime"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/valyala/fastjson"
@@ -40,10 +36,8 @@ func (e *Endpoint) exchange(ctx context.Context, x *exchange, options Options, t
 		return
 	}
 
-	body, _ := c.buffers.Get().(*bytes.Buffer)
-	body = cmp.Or(body, new(bytes.Buffer))
-	body.Reset()
-	defer c.buffers.Put(body)
+	body := &body{memory: c.memory}
+	defer body.release()
 
 	var reply response
 	var took time.Duration
@@ -57,7 +51,7 @@ func (e *Endpoint) exchange(ctx context.Context, x *exchange, options Options, t
 	}
 	if x.err == nil {
 		x.bytes = body.Len()
-		c.parsers.parse(body.Bytes(), func(v *fastjson.Value) {
+		body.parse(func(v *fastjson.Value) {
 			if !e.dispatch(x, v, reply) {
 				x.err = pageError(body.Bytes(), reply)
 			}
@@ -167,33 +161,4 @@ func (x *exchange) observation(e *Endpoint, took time.Duration) Observation {
 		}
 	}
 	return o
-}
-
-// parsers bounds the large parses that run at once, as a parser takes several times its input.
-// Small replies, such as the head's, never wait for those.
-type parsers struct {
-	small, large sync.Pool
-	slots        chan struct{}
-}
-
-const smallReply = 64 << 10
-
-func newParsers() *parsers { return &parsers{slots: make(chan struct{}, runtime.GOMAXPROCS(0))} }
-
-// parse calls use with the value of body, or with nil if it is not JSON.
-func (p *parsers) parse(body []byte, use func(*fastjson.Value)) {
-	pool := &p.small
-	if len(body) > smallReply {
-		pool = &p.large
-		p.slots <- struct{}{}
-		defer func() { <-p.slots }()
-	}
-	parser, _ := pool.Get().(*fastjson.Parser)
-	parser = cmp.Or(parser, new(fastjson.Parser))
-	defer pool.Put(parser)
-	v, err := parser.ParseBytes(body)
-	if err != nil {
-		v = parseDeep(body)
-	}
-	use(v)
 }
