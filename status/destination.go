@@ -28,6 +28,9 @@ type destination struct {
 	caughtUp bool
 	// waitingSince is when it last moved or had nothing to do, and movedAt when it last moved.
 	waitingSince, movedAt time.Time
+	// idle is set if the last report found nothing to do. With no poll since, it is not known when
+	// that ended.
+	idle bool
 	// failed is set by a fatal error in this process.
 	failed  bool
 	lastErr *Error
@@ -61,7 +64,7 @@ func (d *destination) polled(task chainsink.TaskID, p chainsink.Position, now ti
 	if task.Kind != chainsink.KindMain || p.Next < d.next {
 		d.caughtUp = false
 	}
-	d.task, d.start, d.end, d.polledAt, d.eventAt = task, p.Start, p.End, now, now
+	d.task, d.start, d.end, d.polledAt, d.eventAt, d.idle = task, p.Start, p.End, now, now, false
 	d.moveTo(p.Next, now)
 	d.checkLevel()
 }
@@ -98,7 +101,6 @@ func (d *destination) read(s chainsink.State, began, now time.Time) (moved bool)
 	if s.Status == chainsink.StatusFailed && (d.lastErr == nil || !d.failed) {
 		d.lastErr = newError(s.Error, s.UpdatedAt)
 	}
-	before := d.stored
 	d.stored = &s
 	if d.placed && d.eventAt.After(began) {
 		return false // the event may be the newer
@@ -106,7 +108,7 @@ func (d *destination) read(s chainsink.State, began, now time.Time) (moved bool)
 	if s.Task != d.task {
 		d.polledAt = time.Time{}
 	}
-	if wasIdle := before != nil && d.caughtUp && d.polledAt.IsZero(); wasIdle {
+	if d.idle {
 		d.waitingSince = now
 	}
 	d.task, d.start, d.caughtUp = s.Task, s.Start, s.Status == chainsink.StatusSuccess

@@ -127,8 +127,12 @@ type chain struct {
 	name string
 	list func(context.Context) ([]chainsink.State, error)
 
-	head uint64
-	// aliveAt is when any task last got an answer, or any cursor moved.
+	// head is as a task saw it at headAt or, if that is long ago, as it is stored.
+	head   uint64
+	headAt time.Time
+	// alive is set once any task has got an answer or any cursor has moved. aliveAt is when that last
+	// happened, or else when the chain became known.
+	alive        bool
 	aliveAt      time.Time
 	tasks        map[chainsink.TaskID]*task
 	destinations map[string]*destination
@@ -173,7 +177,8 @@ func (c *chain) heardFrom(id chainsink.TaskID, now time.Time) *task {
 	if t.faults.unanswered > 1 {
 		t.faults = streak{}
 	}
-	c.aliveAt, t.heardAt, t.standby, t.fatal, t.faults.unanswered = now, now, false, false, 0
+	c.alive, c.aliveAt = true, now
+	t.heardAt, t.standby, t.fatal, t.faults.unanswered = now, false, false, 0
 	return t
 }
 
@@ -186,7 +191,7 @@ func (c *chain) destination(name string, now time.Time) *destination {
 
 func (c *chain) headSeen(e chainsink.HeadSeen, now time.Time) {
 	c.heardFrom(e.Task, now)
-	c.head = e.Head
+	c.head, c.headAt = e.Head, now
 	for _, p := range e.Destinations {
 		c.destination(p.Name, now).polled(e.Task, p, now)
 	}
@@ -240,11 +245,17 @@ func (c *chain) read(states []chainsink.State, err error, began, now time.Time) 
 	}
 	c.readErr = nil
 	for _, s := range states {
-		c.head = max(c.head, s.Head)
+		if now.Sub(c.headAt) > streakGap {
+			c.head = s.Head
+		}
 		if s.Status == chainsink.StatusRemoved {
 			delete(c.destinations, s.Name)
 		} else if c.destination(s.Name, now).read(s, began, now) {
-			c.aliveAt = now
+			c.alive, c.aliveAt = true, now
+			// Other processes may be the ones that commit for a backfill.
+			if t := c.tasks[s.Task]; t != nil && s.Task.Kind == chainsink.KindBackfill {
+				t.faults = streak{}
+			}
 		}
 	}
 }

@@ -221,6 +221,22 @@ func TestStoredStateOfOtherProcesses(t *testing.T) {
 	s.expect("/readyz", "ok")
 }
 
+func TestStoredStateAloneIsNotReady(t *testing.T) {
+	s := newScripted(t)
+	s.states = []chainsink.State{{Name: "a", Task: mainTask, Status: chainsink.StatusSuccess, Next: 11, Head: 10, Registered: true}}
+	s.expect("/readyz", "chain 1 has not started")
+	standBy := func(int) { s.OnEvent(chainsink.Standby{Task: mainTask}) }
+	s.during(1, standBy)
+	s.expect("/readyz", "ok")
+
+	// How long it has been behind counts from when that was first seen.
+	s.during(600, standBy)
+	s.states[0].Head = 11
+	s.expect("/healthz", "ok")
+	s.during(60, standBy)
+	s.expect("/healthz", "its lag is 1,")
+}
+
 func TestHangingDatabaseIsReadOnceAndGivenUp(t *testing.T) {
 	s := newScripted(t)
 	var reads atomic.Int32

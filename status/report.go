@@ -165,7 +165,8 @@ func (j *judge) chain(c *chain) Chain {
 	if c.readErr != nil && j.overdue(c.readErr.At) {
 		j.problem("the state of chain %s has not been readable for %s: %s", c.name, j.since(c.readErr.At), c.readErr.Text)
 	}
-	if own == 0 {
+	// What is stored may be from long ago.
+	if own == 0 || !c.alive && !finished {
 		j.Waiting = append(j.Waiting, fmt.Sprintf("chain %s has not started", c.name))
 	}
 	return report
@@ -225,16 +226,14 @@ func (j *judge) destination(c *chain, name string, d *destination) Destination {
 		report.State = Finished
 	case report.Lag > 0 && j.overdue(d.waitingSince) && !j.waitsForLower(c, d):
 		report.State = Stalled
-		j.problem("destination %s of chain %s has stalled: it is %d blocks behind, and has not moved for %s", name, c.name, report.Lag, j.since(d.waitingSince))
+		j.problem("destination %s of chain %s has stalled: its lag is %d, and it has not moved for %s", name, c.name, report.Lag, j.since(d.waitingSince))
 	case d.caughtUp && report.Lag <= j.ReadyLag:
 		report.State = Live
 	default:
 		report.State = CatchingUp
 		j.Waiting = append(j.Waiting, fmt.Sprintf("destination %s of chain %s is catching up, %d blocks behind", name, c.name, report.Lag))
 	}
-	if report.Lag == 0 {
-		d.waitingSince = j.At
-	}
+	d.idle = report.Lag == 0
 	return report
 }
 

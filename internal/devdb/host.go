@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"runtime"
 	"slices"
@@ -130,9 +131,12 @@ func nobody() (embeddedpostgres.User, error) {
 // module's source it returns "", and the released supervisor is downloaded instead.
 func buildSupervisor(ctx context.Context) string {
 	build := exec.CommandContext(ctx, "go", "tool", "-n", "embedded-postgres")
-	// A built program may run anywhere. Only -trimpath hides where its source is.
+	// The tool is named in this module's go.mod, and not in a host's. A built program may run
+	// anywhere. Only -trimpath hides where its source is, and then a test runs in a module that knows.
 	if _, file, _, _ := runtime.Caller(0); filepath.IsAbs(file) {
 		build.Dir = filepath.Dir(file)
+	} else if dir, err := exec.CommandContext(ctx, "go", "list", "-f", "{{.Dir}}", reflect.TypeFor[Server]().PkgPath()).Output(); err == nil {
+		build.Dir = strings.TrimSpace(string(dir))
 	}
 	path, err := build.Output()
 	if err != nil {
