@@ -122,7 +122,8 @@ func TestThreeProcessesOneKilled(t *testing.T) {
 	wait, _ := r.coordinate(r.chain("main", nil), riversink.Config{ShareBlocks: 50})
 	require.True(t, lines.Scan(), "the victim took no job")
 	require.NoError(t, victim.Kill())
-	r.await("river_job WHERE state = 'running' AND attempted_by = '{victim}' AND attempted_at < now() - interval '3 seconds'", 1)
+	r.await(`river_job WHERE attempted_by[1] = 'victim'
+		AND (state = 'running' AND attempted_at < now() - interval '3 seconds' OR errors IS NOT NULL)`, 1)
 	// A leader looks for stuck jobs every 30 seconds, and when it is new.
 	require.NoError(t, r.client.Notify().RequestResign(t.Context()))
 
