@@ -37,8 +37,8 @@ func LogsOf[R any](filter Filter, decode func(*Log) (row R, ok bool, err error))
 // A LogMatcher picks a feed's own logs out of a block, which holds those of every destination.
 type LogMatcher struct {
 	filters []LogFilter
-	// from, if set, says which contracts count. byAddress counts repeats for each contract apart.
-	from      func(*Log) bool
+	// also, if set, must accept a log too. byAddress counts repeats for each contract apart.
+	also      func(*Log) bool
 	byAddress bool
 }
 
@@ -62,7 +62,7 @@ func (m LogMatcher) Matches(logs []Log) iter.Seq[*Log] {
 		}
 		for i := range logs {
 			log := &logs[i]
-			if !matchesAny(m.filters, log) || m.from != nil && !m.from(log) {
+			if !matchesAny(m.filters, log) || m.also != nil && !m.also(log) {
 				continue
 			}
 			if repeats != nil {

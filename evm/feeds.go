@@ -65,15 +65,22 @@ func feedOf[T item, R any](filter Filter, decode func(T) (R, bool, error), items
 	})
 }
 
-func appendRows[T item, R any](rows []R, items iter.Seq[T], decode func(T) (R, bool, error)) ([]R, error) {
+func appendRows[T item, R any](rows []R, items iter.Seq[T], decode func(T) (R, bool, error)) (_ []R, err error) {
 	for item := range items {
-		row, ok, err := decode(item)
-		if err != nil {
-			return rows, fmt.Errorf("%s: %w", item.where(), err)
+		if rows, err = appendRow(rows, item, decode); err != nil {
+			break
 		}
-		if ok {
-			rows = append(rows, row)
-		}
+	}
+	return rows, err
+}
+
+func appendRow[T item, R any](rows []R, item T, decode func(T) (R, bool, error)) ([]R, error) {
+	row, ok, err := decode(item)
+	if err != nil {
+		return rows, fmt.Errorf("%s: %w", item.where(), err)
+	}
+	if ok {
+		rows = append(rows, row)
 	}
 	return rows, nil
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -50,6 +51,10 @@ func (b *backend) answer(call Call) answer {
 		return b.getBlockByHash(call)
 	case "eth_getLogs":
 		return b.getLogs(call)
+	case BlockReceipts, TransactionReceipt, TraceBlock, CallTracer:
+		if slices.Contains(b.Methods, call.Method) {
+			return b.execute(call)
+		}
 	}
 	return failed(-32601, fmt.Sprintf("the method %s does not exist/is not available", call.Method))
 }

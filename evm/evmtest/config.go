@@ -16,6 +16,9 @@ type Config struct {
 	// NullRounds is the answer for a height that has no block.
 	NullRounds NullRoundForm
 
+	// Methods are served beyond those for blocks and logs: see [BlockReceipts]. A Hook can serve others.
+	Methods []string
+
 	// FinalityDepth is how far the finalized and safe blocks are below the head. At zero the node
 	// has neither.
 	FinalityDepth uint64

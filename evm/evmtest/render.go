@@ -65,6 +65,10 @@ func (t text) quantity(prefix string, value uint64) text {
 	return append(strconv.AppendUint(t.raw(prefix).raw(`"0x`), value, 16), '"')
 }
 
+func (t text) number(prefix string, value uint64) text {
+	return strconv.AppendUint(t.raw(prefix), value, 10)
+}
+
 // endList drops the comma after a list's last element and closes the list.
 func (t text) endList() text {
 	if t[len(t)-1] == ',' {
