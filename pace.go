@@ -13,8 +13,8 @@ type pacer struct {
 	ceiling uint64
 	streak  int
 
-	// lastMemory is what the last load took once it was decoded.
-	lastMemory int
+	// lastBytes is what the last load read, and lastMemory what it took once it was decoded.
+	lastBytes, lastMemory int
 	// commitBytes is how much one transaction should take.
 	commitBytes int
 }
@@ -45,8 +45,10 @@ func (p *pacer) loadBytes() int {
 }
 
 // expectedBytes is the room to keep in the buffer for a load, once it is decoded. The next one may
-// be denser than the last.
-func (p *pacer) expectedBytes() int { return max(p.lastMemory, p.loadBytes()/4) }
+// be denser than the last. A block that is larger than a load should be needs room on its way too.
+func (p *pacer) expectedBytes() int {
+	return max(p.lastMemory, p.loadBytes()/4) + max(0, p.lastBytes-p.loadBytes())
+}
 
 func (p *pacer) loadBlocks(linked bool) uint64 {
 	size := min(p.blocks, p.ceiling, p.config.MaxBatchBlocks)
@@ -59,7 +61,7 @@ func (p *pacer) loadBlocks(linked bool) uint64 {
 func (p *pacer) loaded(asked, got uint64, bytes int) {
 	fits := float64(got) * float64(p.loadBytes()) / float64(max(1, bytes))
 	p.blocks = uint64(max(1, min(fits, max(float64(p.blocks), float64(got)*growthPerLoad), maxHeight/2)))
-	p.loads = min(p.loads+2, p.config.MaxLoads)
+	p.loads, p.lastBytes = min(p.loads+2, p.config.MaxLoads), bytes
 
 	if got < asked {
 		p.ceiling, p.streak = got, 0

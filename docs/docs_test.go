@@ -16,6 +16,7 @@ import (
 
 var (
 	goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
+	code    = regexp.MustCompile("(?s)```.*?```|`[^`]*`")
 	link    = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`)
 	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	notSlug = regexp.MustCompile(`[^a-z0-9_ -]`)
@@ -56,7 +57,7 @@ func TestCodeInTheManualCompiles(t *testing.T) {
 func TestLinksLeadSomewhere(t *testing.T) {
 	pages := readAll(t, ".md")
 	for name, page := range pages {
-		for _, match := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
+		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(page, ""), -1) {
 			target := name
 			if match[1] != "" {
 				target = path.Join(path.Dir(name), match[1])

@@ -67,11 +67,12 @@ func (t *tail) start(r chainsink.Range) uint64 {
 }
 
 // reaches reports whether a reply proves itself complete through a height. Some nodes silently cut
-// a reply at a round number of logs.
+// a reply at a round number of logs, which asking for the last block alone shows up, unless the
+// reply is of that block alone already.
 func reaches(logs []Log, height uint64) bool {
 	n := len(logs)
 	round := n%1000 == 0 || n >= 256 && bits.OnesCount(uint(n)) == 1
-	return n > 0 && (logs[n-1].BlockNumber > height || logs[n-1].BlockNumber == height && !round)
+	return n > 0 && (logs[n-1].BlockNumber > height || logs[n-1].BlockNumber == height && (!round || logs[0].BlockNumber == height))
 }
 
 // take adds another answer, and reports whether it or an earlier one was short.
