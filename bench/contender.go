@@ -17,6 +17,10 @@ import (
 const (
 	subjectName = "chainsink"
 	ceilingName = "bare-loop"
+
+	// bench/decoded enters under two names, which are also its argument.
+	typedName, tableName = "typed", "table"
+	decodedLayout        = "decoded"
 )
 
 // A contender is an indexer that can be run: the erc20 example, which is the subject, or a peer.
@@ -123,7 +127,7 @@ func (o *options) addPeer(value string) error {
 	if !known {
 		return fmt.Errorf("the layout must be one of %v", slices.Sorted(maps.Keys(layouts)))
 	}
-	if name == subjectName || name == ceilingName || o.peer(name) != nil {
+	if slices.Contains([]string{subjectName, ceilingName, typedName, tableName}, name) || o.peer(name) != nil {
 		return fmt.Errorf("the name %q is taken", name)
 	}
 	o.peers = append(o.peers, &contender{name: name, layout: layout, command: command, only: only, env: map[string][]string{}})

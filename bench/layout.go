@@ -28,6 +28,11 @@ var layouts = map[string]layout{
 		balances:       erc20check.ExampleBalances,
 		firstOfBlock:   "block_number = $1::bigint AND log_index = 0",
 	},
+	decodedLayout: {
+		transfersTable: "transfer",
+		transfers:      "SELECT block_number, log_index, extract(epoch FROM block_time), tx_hash, log_address, sender, recipient, amount FROM transfer",
+		firstOfBlock:   "block_number = $1::bigint AND log_index = 0",
+	},
 	"shovel": {
 		transfersTable: "transfers",
 		transfers:      "SELECT block_num, log_idx, block_time, tx_hash, log_addr, f, t, v FROM transfers",

@@ -83,6 +83,14 @@ func benchmark(ctx context.Context, opts options) error {
 	}
 	ceiling.only = []workload{{name: "dense"}}
 	opts.peers = append(opts.peers, ceiling)
+	decoded, err := build(ctx, dir, decodedLayout, "bench/decoded")
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{typedName, tableName} {
+		command := []string{decoded.command[0], name}
+		opts.peers = append(opts.peers, &contender{name: name, layout: layouts[decodedLayout], command: command, only: ceiling.only})
+	}
 	server, err := startPostgres(ctx)
 	if err != nil {
 		return err

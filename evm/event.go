@@ -1,7 +1,6 @@
 package evm
 
 import (
-	"context"
 	"fmt"
 	"reflect"
 	"slices"
@@ -27,28 +26,7 @@ func EventsOf[T any](filter EventFilter) chainsink.Feed[T] {
 	if err != nil {
 		return chainsink.Feed[T]{Err: err}
 	}
-	return appendingFeed(selected, func(rows []T, log *Log) []T {
-		if decoder.Matches(log) {
-			var zero T
-			rows = append(rows, zero)
-			decoder.fill(&rows[len(rows)-1], log) // in place, since a T of its own would go to the heap
-		}
-		return rows
-	})
-}
-
-// appendingFeed passes each log that the filter matches to add.
-func appendingFeed[R any](filter Filter, add func([]R, *Log) []R) chainsink.Feed[R] {
-	matcher := NewLogMatcher(filter.Logs...)
-	return chainsink.NewFeed(filter, func(_ context.Context, block chainsink.Block[Block], rows []R) ([]R, error) {
-		for log := range matcher.Matches(block.Data.Logs) {
-			if len(rows) == cap(rows) {
-				rows = slices.Grow(rows, len(rows)) // append would grow by only a quarter
-			}
-			rows = add(rows, log)
-		}
-		return rows, nil
-	})
+	return LogsOf(selected, decoder.Decode)
 }
 
 // An EventDecoder reads logs into a struct. It is safe for concurrent use.
@@ -73,6 +51,7 @@ type EventDecoder[T any] struct {
 	matcher   *eventMatcher
 	bindings  []codec.Binding
 	logFields []int
+	with      Parts
 }
 
 // NewEventDecoder checks the filter, and T against its event.
@@ -81,7 +60,7 @@ func NewEventDecoder[T any](filter EventFilter) (*EventDecoder[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &EventDecoder[T]{matcher: matcher}
+	d := &EventDecoder[T]{matcher: matcher, with: filter.With}
 	target, logTypes := reflect.TypeFor[T](), []reflect.Type{reflect.TypeFor[Log](), reflect.TypeFor[*Log]()}
 	if d.bindings, err = matcher.event.Bind(target, logTypes...); err != nil {
 		return nil, fmt.Errorf("%s does not fit event %q: %w", target, matcher.event.Name, err)
@@ -100,7 +79,8 @@ func (d *EventDecoder[T]) Signature() string { return d.matcher.signature }
 // Filter returns what must be loaded for the decoder. It fails for an anonymous event that nothing
 // tells from the chain's other logs.
 func (d *EventDecoder[T]) Filter() (Filter, error) {
-	return Filter{Logs: []LogFilter{d.matcher.logs}, Layout: d.matcher.layout()}.canonical(), d.matcher.checkSelective()
+	filter := Filter{Logs: []LogFilter{d.matcher.logs}, With: d.with, Layout: d.matcher.layout()}
+	return filter.canonical(), d.matcher.checkSelective()
 }
 
 // Matches reports whether the filter selects the log and it has the event's layout. A mismatch is

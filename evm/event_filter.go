@@ -30,6 +30,9 @@ type EventFilter struct {
 	// by indexed arguments, and the others are compared after loading.
 	Where map[string][]string
 
+	// With says what to load beside each log, for [Log.Header], [Log.Transaction] and [Log.Receipt].
+	With Parts
+
 	// OnMismatch is told of each log that has the event's signature and another layout, which is
 	// skipped. It is called concurrently while loading, so it can see a log twice, or one that a reorg
 	// removes. [Router.OnMismatch] is exact. Default: [LogMismatches] to [slog.Default].

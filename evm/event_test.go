@@ -121,6 +121,29 @@ func TestEventsSkipAndCountOtherLayouts(t *testing.T) {
 	assert.ErrorContains(t, err, "field Value")
 }
 
+func TestTypedEventsReachTheirTransaction(t *testing.T) {
+	t.Parallel()
+	chain := evmtest.NewChain(evmtest.ChainConfig{})
+	chain.Mine(mixedTransfers()[0])
+	_, source := serve(t, chain, evmtest.Config{})
+	handle := func(ctx context.Context, tx pgx.Tx, _ chainsink.Scope, e *typedTransfer) error {
+		return note(ctx, tx, e.Log, e.Transaction().Gas)
+	}
+	with := evm.Parts{Transaction: true}
+
+	router := evm.Router{With: with, Handlers: []evm.Handler{evm.On(erc20Signature, handle)}}
+	lines, err := convergeNoted(t, newNoted(t), source, router.Feed(), evm.Dispatch())
+	require.NoError(t, err)
+	assert.Equal(t, []string{"100000"}, lines)
+
+	lines, err = convergeNoted(t, newNoted(t), source, evm.EventsOf[typedTransfer](evm.EventFilter{Event: erc20Signature, With: with}),
+		chainsink.InsertFunc[typedTransfer](func(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[typedTransfer]) error {
+			return handle(ctx, tx, batch.Scope, &batch.Rows[0])
+		}))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"100000"}, lines)
+}
+
 func TestMismatchesAreLoggedSparingly(t *testing.T) {
 	t.Parallel()
 	var out bytes.Buffer

@@ -22,6 +22,8 @@ type Router struct {
 	Addresses []string
 	// Handlers that take the same log are called in this order.
 	Handlers []Handler
+	// With says what to load beside each log.
+	With Parts
 
 	// OnMismatch is called in a log's turn, in the transaction, if the log has a handler's signature
 	// and no handler's layout. Default: [LogMismatches] to the default logger, while loading.
@@ -113,12 +115,7 @@ func (r Router) Feed() chainsink.Feed[Routed] {
 	if err != nil {
 		return chainsink.Feed[Routed]{Err: err}
 	}
-	return appendingFeed(filter, func(rows []Routed, log *Log) []Routed {
-		if row, ok, _ := decode(log); ok {
-			rows = append(rows, row)
-		}
-		return rows
-	})
+	return LogsOf(filter, decode)
 }
 
 type route struct {
@@ -142,7 +139,7 @@ func (r Router) Decoder() (filter Filter, decode func(*Log) (Routed, bool, error
 		layouts[i] = routes[i].layout()
 	}
 	slices.Sort(layouts)
-	filter.Layout = strings.Join(layouts, "\n")
+	filter.With, filter.Layout = r.With, strings.Join(layouts, "\n")
 	return filter.canonical(), func(log *Log) (Routed, bool, error) {
 		row := Routed{log, r.handlings(routes, log)}
 		return row, len(row.handlings) > 0, nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/chainsink/chainsink/evm"
 	"github.com/chainsink/chainsink/evm/internal/codec"
 )
 
@@ -18,27 +19,27 @@ type column struct {
 	unbounded bool
 	// source says which argument the column holds, if any.
 	source string
-	write  func(*writer, *Row)
+	write  func(*writer, *evm.Log)
 }
 
 // logColumns are those of every table. Some chains repeat a log index within a block, so log_repeat
 // completes the key.
 func logColumns() []column {
 	return []column{
-		{name: "block_number", sqlType: "bigint", write: func(w *writer, r *Row) { w.Uint64(r.Log.BlockNumber) }},
-		{name: "log_index", sqlType: "bigint", write: func(w *writer, r *Row) { w.Uint64(r.Log.Index) }},
-		{name: "block_time", sqlType: "timestamptz", write: func(w *writer, r *Row) { w.Time(r.Log.BlockTime) }},
-		{name: "log_repeat", sqlType: "integer", write: func(w *writer, r *Row) { w.Int64(int64(r.Log.Repeat)) }},
-		{name: "tx_hash", sqlType: "bytea", write: func(w *writer, r *Row) { w.Bytes(r.Log.TxHash[:]) }},
-		{name: "log_address", sqlType: "bytea", write: func(w *writer, r *Row) { w.Bytes(r.Log.Address[:]) }},
+		{name: "block_number", sqlType: "bigint", write: func(w *writer, l *evm.Log) { w.Uint64(l.BlockNumber) }},
+		{name: "log_index", sqlType: "bigint", write: func(w *writer, l *evm.Log) { w.Uint64(l.Index) }},
+		{name: "block_time", sqlType: "timestamptz", write: func(w *writer, l *evm.Log) { w.Time(l.BlockTime) }},
+		{name: "log_repeat", sqlType: "integer", write: func(w *writer, l *evm.Log) { w.Int64(int64(l.Repeat)) }},
+		{name: "tx_hash", sqlType: "bytea", write: func(w *writer, l *evm.Log) { w.Bytes(l.TxHash[:]) }},
+		{name: "log_address", sqlType: "bytea", write: func(w *writer, l *evm.Log) { w.Bytes(l.Address[:]) }},
 	}
 }
 
 // rawData keeps the bytes of strings that text cannot hold. It must be written after the arguments.
 func rawData() column {
-	return column{name: "raw_data", sqlType: "bytea", nullable: true, unbounded: true, write: func(w *writer, r *Row) {
+	return column{name: "raw_data", sqlType: "bytea", nullable: true, unbounded: true, write: func(w *writer, l *evm.Log) {
 		if w.lossy {
-			w.Bytes(r.Log.Data)
+			w.Bytes(l.Data)
 		} else {
 			w.Null()
 		}
@@ -98,7 +99,7 @@ func (t *Table) argumentColumn(position int, name string) column {
 		}
 	})
 	sqlType, write := storage(argType)
-	return column{name: name, sqlType: sqlType, unbounded: !argType.IsWord(), source: source.String(), write: func(w *writer, r *Row) {
-		write(w, t.event.Value(position, r.Log.Topics, r.Log.Data))
+	return column{name: name, sqlType: sqlType, unbounded: !argType.IsWord(), source: source.String(), write: func(w *writer, l *evm.Log) {
+		write(w, t.event.Value(position, l.Topics, l.Data))
 	}}
 }

@@ -50,11 +50,6 @@ type Table struct {
 	indexes      []chainsink.DeferredIndex
 }
 
-// Row is a log that is to be stored.
-type Row struct {
-	Log *evm.Log
-}
-
 // New checks the config and describes the table. It does not use the database.
 func New(config Config) (*Table, error) {
 	t := &Table{schema: config.Schema}
@@ -171,23 +166,15 @@ func (t *Table) Columns() []string {
 
 // Index returns the table's index, which has the table's name. The host may set its start, stop and
 // confirmations, and another name. A change of event, filter or columns refuses the old cursor.
-func (t *Table) Index() chainsink.Index[Row] {
+func (t *Table) Index() chainsink.Index[*evm.Log] {
 	undo := chainsink.Rows{Table: t.Identifier(), Height: "block_number"}
 	if slices.Contains(t.key, string(Chain)) {
 		undo.Chain = string(Chain)
 	}
-	matcher := evm.NewLogMatcher(t.filter.Logs...)
-	return chainsink.Index[Row]{
-		Name: t.indexName(),
-		Feed: chainsink.NewFeed(t.filter, func(_ context.Context, block chainsink.Block[evm.Block], rows []Row) ([]Row, error) {
-			for log := range matcher.Matches(block.Data.Logs) {
-				if t.decoder.Matches(log) {
-					rows = append(rows, Row{Log: log})
-				}
-			}
-			return rows, nil
-		}),
-		Destination:      chainsink.InsertFunc[Row](t.insert),
+	return chainsink.Index[*evm.Log]{
+		Name:             t.indexName(),
+		Feed:             evm.LogsOf(t.filter, func(log *evm.Log) (*evm.Log, bool, error) { return log, t.decoder.Matches(log), nil }),
+		Destination:      chainsink.InsertFunc[*evm.Log](t.insert),
 		Undo:             undo,
 		OrderIndependent: true,
 		Deferred:         slices.Clone(t.indexes),
@@ -202,12 +189,12 @@ func (t *Table) indexName() string {
 	return notInIndexName.ReplaceAllStringFunc(name, func(s string) string { return fmt.Sprintf(":%x", s) })
 }
 
-func (t *Table) insert(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[Row]) error {
+func (t *Table) insert(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[*evm.Log]) error {
 	w := &writer{chain: batch.Chain}
-	return bulk.Copy(ctx, tx, t.Identifier(), t.Columns(), batch.Rows, func(out *bulk.Row, row *Row) {
+	return bulk.Copy(ctx, tx, t.Identifier(), t.Columns(), batch.Rows, func(out *bulk.Row, log **evm.Log) {
 		w.Row, w.lossy = out, false
 		for i := range t.columns {
-			t.columns[i].write(w, row)
+			t.columns[i].write(w, *log)
 		}
 	})
 }

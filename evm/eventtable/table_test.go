@@ -258,9 +258,9 @@ func TestRepeatedAndLargeLogIndexes(t *testing.T) {
 	assert.Equal(t, []string{"0 0", "0 1", "0 2"}, r.rows("transfer", "log_index, log_repeat"))
 	assert.Equal(t, []string{new(big.Int).Mul(common.MaxHash.Big(), big.NewInt(3)).String()}, r.query("SELECT sum(value)::text FROM transfer"))
 
-	row := eventtable.Row{Log: &evm.Log{Topics: largest.Topics, Data: largest.Data, BlockNumber: 1 << 31, Index: math.MaxUint32}}
+	row := &evm.Log{Topics: largest.Topics, Data: largest.Data, BlockNumber: 1 << 31, Index: math.MaxUint32}
 	require.NoError(t, pgx.BeginFunc(t.Context(), r.db.Pool, func(tx pgx.Tx) error {
-		return table.Index().Destination.Insert(t.Context(), tx, chainsink.Batch[eventtable.Row]{Rows: []eventtable.Row{row}})
+		return table.Index().Destination.Insert(t.Context(), tx, chainsink.Batch[*evm.Log]{Rows: []*evm.Log{row}})
 	}))
 	assert.Equal(t, "2147483648 4294967295", r.rows("transfer", "block_number, log_index")[3])
 }

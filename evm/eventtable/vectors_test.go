@@ -54,7 +54,7 @@ func TestEthersVectors(t *testing.T) {
 		sql, _, _ := strings.Cut(strings.Replace(table.SQL(), "CREATE", "CREATE TEMP", 1), ",\n\tPRIMARY KEY")
 		_, err = tx.Exec(t.Context(), sql+")")
 		if err == nil {
-			err = table.Index().Destination.Insert(t.Context(), tx, chainsink.Batch[eventtable.Row]{Rows: []eventtable.Row{{Log: log}}})
+			err = table.Index().Destination.Insert(t.Context(), tx, chainsink.Batch[*evm.Log]{Rows: []*evm.Log{log}})
 		}
 		var stored string
 		if err == nil {
