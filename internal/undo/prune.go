@@ -59,7 +59,12 @@ func (s Set) clear(ctx context.Context, tx pgx.Tx) error {
 				return err
 			}
 		}
-		all = append(all, &change{relation: r, where: s.owned(r)})
+		where := s.owned(r)
+		if !r.Journaled {
+			// A row with no height is the application's own.
+			where += " AND t." + ident(r.Height) + " IS NOT NULL"
+		}
+		all = append(all, &change{relation: r, where: where})
 	}
 	return s.run(ctx, tx, relations, []stage{all}, 0)
 }
