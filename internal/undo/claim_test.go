@@ -16,6 +16,7 @@ func TestDeclareRefusesATable(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, shared+partitioned+`CREATE VIEW v AS TABLE log; CREATE TABLE keyless (height int, short varchar(2));
 		CREATE TABLE base (id int PRIMARY KEY); CREATE TABLE heir () INHERITS (base);
+		CREATE TABLE fast (height int) PARTITION BY RANGE (height); CREATE UNLOGGED TABLE faster PARTITION OF fast DEFAULT;
 		CREATE TABLE secret (id int PRIMARY KEY); ALTER TABLE secret ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`)
 	for _, c := range []struct {
 		table, phrase string
@@ -26,6 +27,8 @@ func TestDeclareRefusesATable(t *testing.T) {
 		{"v", "view", journal("v")},
 		{"keyless", "no primary key", journal("keyless")},
 		{"secret", "row-level security", journal("secret")},
+		{"faster", "unlogged", []undo.Table{appendOnly("faster")}},
+		{"fast", "unlogged", []undo.Table{appendOnly("fast")}},
 		{"base", "inherit", journal("base")},
 		{"log", "twice", append(journal("log"), appendOnly(`"log"`))},
 		{"low", "twice", journal("a", "low")},

@@ -25,6 +25,8 @@ type catalogEntry struct {
 	Kind     string
 	// Filtered is whether row-level security applies to this role.
 	Filtered bool
+	// Unlogged is whether a crash empties it or one of its partitions.
+	Unlogged bool
 	// Tree is the table and its descendants. Family names these and its ancestors.
 	Tree   []int64
 	Family []string
@@ -64,7 +66,8 @@ func (s Set) resolve(ctx context.Context, tx pgx.Tx) ([]*relation, error) {
 func (s Set) lookUp(ctx context.Context, tx pgx.Tx, t Table) (*relation, error) {
 	found, err := collect[catalogEntry](ctx, tx, s.sql(`
 		SELECT c.oid::bigint, {schema}.qualified_name(c.oid), n.nspname = $2 AND c.relname = 'timers', c.relkind::text,
-			row_security_active(c.oid), tree::bigint[],
+			row_security_active(c.oid),
+			EXISTS (SELECT FROM pg_class WHERE oid = ANY (tree) AND relkind = 'r' AND relpersistence <> 'p'), tree::bigint[],
 			ARRAY(SELECT {schema}.qualified_name(member)
 				FROM unnest(tree || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid))) member)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, {schema}.table_tree(c.oid) tree
@@ -91,6 +94,9 @@ func (r *relation) check() error {
 	}
 	if r.Filtered {
 		return r.refuse("row-level security could hide rows from a prune", "connect as its owner, and do not force the policies on the owner")
+	}
+	if r.Unlogged {
+		return r.refuse("it or a partition is unlogged or temporary, so a crash would empty it and keep the cursor", "use ALTER TABLE ... SET LOGGED")
 	}
 	if !r.Journaled && r.Height == "" {
 		return r.refuse("no height column is named", "set Rows.Height")
