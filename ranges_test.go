@@ -136,3 +136,28 @@ func TestKeysAddedWhileRunning(t *testing.T) {
 	f.eventually(func() bool { got.Store(f.rows("unordered")); return len(got.Load().([]string)) >= len(from(5)) }, "caught up")
 	assert.Equal(t, from(5), got.Load())
 }
+
+func TestDeferredIndexOnPartitions(t *testing.T) {
+	f := newFixture(t)
+	f.exec(`CREATE TABLE parted (height bigint, topic text, value bigint) PARTITION BY RANGE (height);
+		CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (10);
+		CREATE TABLE high PARTITION OF parted DEFAULT PARTITION BY HASH (height);
+		CREATE TABLE only_one PARTITION OF high FOR VALUES WITH (MODULUS 1, REMAINDER 0)`)
+	f.grow(20)
+	x := ledger(f.testChain, "parted")
+	indexes := func() []string {
+		return f.query(`SELECT relid::text, indisvalid FROM pg_partition_tree('parted') JOIN pg_index ON indrelid = relid ORDER BY 1`)
+	}
+
+	x.Deferred = []chainsink.DeferredIndex{{Name: "by_value", Table: "parted", Definition: "(value)", Unique: true}}
+	require.ErrorContains(t, f.converge(x), "partitioning columns")
+	assert.Empty(t, indexes())
+
+	x.Deferred = []chainsink.DeferredIndex{{Name: strings.Repeat("é", 31), Table: "parted", Definition: "(lower(topic)) WHERE value > 0"}}
+	rival := make(chan error, 1)
+	go func() { rival <- f.converge(x) }()
+	assert.NoError(t, f.converge(x))
+	require.NoError(t, <-rival)
+	assert.Equal(t, []string{"(high,t)", "(low,t)", "(only_one,t)", "(parted,t)"}, indexes())
+	f.requireExact("parted")
+}
