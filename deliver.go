@@ -24,6 +24,8 @@ type delivery struct {
 	// inserted counts the rows that the destination has had, and from is the height after theirs.
 	inserted int
 	from     uint64
+	// appended checks the append-only tables, once a handler has run where a reorg can reach.
+	appended undo.Check
 }
 
 func (c *Chain) deliver(ctx context.Context, tx pgx.Tx, mv move) error {
@@ -42,6 +44,11 @@ func (c *Chain) deliver(ctx context.Context, tx pgx.Tx, mv move) error {
 	}
 	if err := d.run(ctx); err != nil {
 		return err
+	}
+	if d.appended != nil {
+		if err := d.appended(); err != nil {
+			return err
+		}
 	}
 	if err := d.scope.Timers.flush(ctx, tx); err != nil || d.journalAt == never {
 		return err
@@ -131,7 +138,7 @@ func (d *delivery) fire(ctx context.Context, end uint64, block *Header) error {
 		if !ok {
 			return nil
 		}
-		at, handler := uint64(t.due), func(tx pgx.Tx) error { return d.onHeight(ctx, tx, d.scope, t.key, uint64(t.due)) }
+		at, handler := uint64(t.due), func(tx pgx.Tx) error { return d.heightDue(ctx, tx, t.key, uint64(t.due)) }
 		if t.byTime {
 			handler = func(tx pgx.Tx) error { return d.onTime(ctx, tx, d.scope, t.key, time.UnixMicro(t.due).UTC()) }
 		}
@@ -145,9 +152,30 @@ func (d *delivery) fire(ctx context.Context, end uint64, block *Header) error {
 	return ctx.Err()
 }
 
+// heightDue calls the handler of a timer by height.
+func (d *delivery) heightDue(ctx context.Context, tx pgx.Tx, key string, due uint64) error {
+	handler := func(tx pgx.Tx) error { return d.onHeight(ctx, tx, d.scope, key, due) }
+	if d.journalAt == never || due >= d.journalAt {
+		return handler(tx)
+	}
+	check, err := d.journal.WatchHeight(ctx, tx, due)
+	if err != nil {
+		return err
+	}
+	if err := callHandler(d.tx, handler); err != nil {
+		return err
+	}
+	return check()
+}
+
 // call runs a handler whose writes belong to the given height. Heights only rise: a timer that was
 // set for the past is undone with the block that set it.
-func (d *delivery) call(ctx context.Context, height uint64, handler func(pgx.Tx) error) error {
+func (d *delivery) call(ctx context.Context, height uint64, handler func(pgx.Tx) error) (err error) {
+	if d.appended == nil && height >= max(d.to.floor, d.batch.settledEnd) {
+		if d.appended, err = d.journal.WatchRewrites(ctx, d.tx); err != nil {
+			return err
+		}
+	}
 	if height >= d.journalFrom && (d.journalAt == never || height > d.journalAt) {
 		if err := d.scope.Timers.flush(ctx, d.tx); err != nil {
 			return err
