@@ -175,3 +175,27 @@ func TestDependentIsInsertedAfterAndPrunedBefore(t *testing.T) {
 	require.NoError(t, f.converge(child, f.ledger()))
 	f.requireExact("ledger", "child")
 }
+
+func TestADependentWaitsAsLongAsItsDependency(t *testing.T) {
+	for name, hold := range map[string]func(*chainsink.Index[row]){
+		"confirmations": func(x *chainsink.Index[row]) { x.Confirmations = 5 },
+		"finality":      func(x *chainsink.Index[row]) { x.Finalized = true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, "reader")
+			f.grow(30)
+			f.Finalize(25)
+			base, reader := f.ledger(), ledger(f.testChain, "reader")
+			hold(&base)
+			handedOver := false
+			reader.DependsOn = []string{"ledger"}
+			reader.OnHandover = func(context.Context, pgx.Tx) error {
+				handedOver = true
+				return nil
+			}
+			require.NoError(t, f.converge(base, reader))
+			assert.Equal(t, f.canonical(0, 25), f.rows("reader"))
+			assert.True(t, handedOver)
+		})
+	}
+}

@@ -151,6 +151,13 @@ func (d *destination) confirmed() bool {
 	return (d.confirmations > 0 || d.finalized) && !d.pruneConfirmed
 }
 
+// waitAsLongAs holds d as far back from the head as a dependency, or it would never be level. Whether
+// it is pruned stays its own choice.
+func (d *destination) waitAsLongAs(dependency *destination) {
+	d.pruneConfirmed = !d.confirmed()
+	d.confirmations, d.finalized = max(d.confirmations, dependency.confirmations), d.finalized || dependency.finalized
+}
+
 // canPrune reports whether the host has said how the destination is undone.
 func (d *destination) canPrune() bool { return d.prune != nil || len(d.tables) > 0 }
 
@@ -204,6 +211,7 @@ func inDependencyOrder(byName map[string]*destination) ([]*destination, error) {
 			if err := visit(dependency); err != nil {
 				return err
 			}
+			d.waitAsLongAs(dependency)
 		}
 		done[d] = true
 		order = append(order, d)
