@@ -159,3 +159,12 @@ func TestStartsAndStops(t *testing.T) {
 	assert.ErrorIs(t, err, chainsink.ErrPruned)
 	assert.Equal(t, "ledger", requireAs[*chainsink.DestinationError](t, err).Name)
 }
+
+func TestARefusedStartStoresNoCursor(t *testing.T) {
+	f := newFixture(t, "added")
+	f.grow(5)
+	require.NoError(t, f.converge(f.ledger()))
+	requireAs[*chainsink.MismatchError](t, f.converge(ledger(f.testChain, "added", "typo"), ledger(f.testChain, "ledger", "typo")))
+	require.NoError(t, f.converge(ledger(f.testChain, "added"), f.ledger()))
+	f.requireExact("added")
+}

@@ -44,21 +44,16 @@ func (c *Chain) open(ctx context.Context, destinations ...*destination) (network
 		}
 		network = *c.network
 
-		starts := map[uint64]uint64{}
+		var unopened []*destination
 		for _, d := range destinations {
 			if !d.canPrune() && !d.confirmed() && !network.Final {
 				return Permanent(d.invalid("Undo", errNoUndo))
 			}
-		}
-		for _, d := range destinations {
 			if !c.opened[d] {
-				if err := c.openCursor(ctx, d, starts); err != nil {
-					return err
-				}
-				c.opened[d] = true
+				unopened = append(unopened, d)
 			}
 		}
-		return nil
+		return c.openCursors(ctx, unopened)
 	})
 	return network, err
 }
@@ -112,43 +107,63 @@ func (c *Chain) resolveStart(ctx context.Context, d *destination, known map[uint
 	return known[d.askedStart], nil
 }
 
-func (c *Chain) openCursor(ctx context.Context, d *destination, starts map[uint64]uint64) error {
-	existing, err := fetch(ctx, c.db, pgx.RowTo[uint64],
-		`SELECT start FROM {schema}.destinations WHERE chain = $1::text AND name = $2::text`, c.config.Name, d.name)
+// openCursors opens all or none, so that a refused start leaves no cursor with its settings behind.
+func (c *Chain) openCursors(ctx context.Context, destinations []*destination) error {
+	if len(destinations) == 0 {
+		return nil
+	}
+	existing, err := c.readCursors(ctx, c.db)
 	if err != nil {
 		return err
 	}
-	var start uint64
-	if len(existing) > 0 {
-		start = existing[0]
-	} else if start, err = c.resolveStart(ctx, d, starts); err != nil {
-		return err
-	}
-
-	return c.db.transact(ctx, func(ctx context.Context, tx pgx.Tx) error {
-		if err := c.db.lockSchema(ctx, tx); err != nil {
-			return err
-		}
-		if len(existing) == 0 {
-			if _, err := tx.Exec(ctx, c.db.sql(`
-				INSERT INTO {schema}.destinations (chain, name, version, filter, asked_start, start, next, floor)
-				VALUES ($1::text, $2::text, $3::bigint, $4::text, $5::text, $6::bigint, $6::bigint, $6::bigint) ON CONFLICT DO NOTHING`),
-				c.config.Name, d.name, d.version, d.fingerprint, d.startText(), start); err != nil {
+	starts, known := map[*destination]uint64{}, map[uint64]uint64{}
+	for _, d := range destinations {
+		if _, ok := existing[d.name]; !ok {
+			if starts[d], err = c.resolveStart(ctx, d, known); err != nil {
 				return err
 			}
 		}
-		row, err := c.readCursor(ctx, tx, d.name)
-		if err != nil {
+	}
+
+	if err := c.db.transact(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		if err := c.db.lockSchema(ctx, tx); err != nil {
 			return err
 		}
-		if row.status == StatusRemoved {
-			return d.blame(&MismatchError{"status", "removed", "a registration", "its rows may still be there, so " + resetRemedy})
+		for _, d := range destinations {
+			if start, isNew := starts[d]; isNew {
+				if _, err := tx.Exec(ctx, c.db.sql(`
+					INSERT INTO {schema}.destinations (chain, name, version, filter, asked_start, start, next, floor)
+					VALUES ($1::text, $2::text, $3::bigint, $4::text, $5::text, $6::bigint, $6::bigint, $6::bigint) ON CONFLICT DO NOTHING`),
+					c.config.Name, d.name, d.version, d.fingerprint, d.startText(), start); err != nil {
+					return err
+				}
+			}
+			if err := c.openCursor(ctx, tx, d); err != nil {
+				return err
+			}
 		}
-		if err := d.matches(row); err != nil {
-			return err
-		}
-		return c.declare(ctx, tx, d, row.id)
-	})
+		return nil
+	}); err != nil {
+		return err
+	}
+	for _, d := range destinations {
+		c.opened[d] = true
+	}
+	return nil
+}
+
+func (c *Chain) openCursor(ctx context.Context, tx pgx.Tx, d *destination) error {
+	row, err := c.readCursor(ctx, tx, d.name)
+	if err != nil {
+		return err
+	}
+	if row.status == StatusRemoved {
+		return d.blame(&MismatchError{"status", "removed", "a registration", "its rows may still be there, so " + resetRemedy})
+	}
+	if err := d.matches(row); err != nil {
+		return err
+	}
+	return c.declare(ctx, tx, d, row.id)
 }
 
 // declare stores a destination's dependencies and tables. tx must hold the schema's lock.
