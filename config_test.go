@@ -168,3 +168,17 @@ func TestARefusedStartStoresNoCursor(t *testing.T) {
 	require.NoError(t, f.converge(ledger(f.testChain, "added"), f.ledger()))
 	f.requireExact("added")
 }
+
+func TestAStopBelowTheResolvedStartIsRefused(t *testing.T) {
+	f := newFixture(t)
+	f.grow(30)
+	x := f.ledger()
+	x.Start, x.Stop = chainsink.Latest, new(uint64(5))
+	assert.Equal(t, `Index["ledger"].Stop`, requireAs[*chainsink.ConfigError](t, f.converge(x)).Field)
+
+	x.Start = 0
+	require.NoError(t, f.converge(x))
+	x.Start = chainsink.Latest
+	requireAs[*chainsink.ConfigError](t, f.chain(x).Reset(f.ctx(), "ledger"))
+	assert.Equal(t, f.canonical(0, 5), f.rows("ledger"))
+}

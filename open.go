@@ -1,6 +1,7 @@
 package chainsink
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -104,7 +105,7 @@ func (c *Chain) resolveStart(ctx context.Context, d *destination, known map[uint
 		}
 		known[d.askedStart] = header.Height
 	}
-	return known[d.askedStart], nil
+	return known[d.askedStart], Permanent(d.checkStop(known[d.askedStart]))
 }
 
 // openCursors opens all or none, so that a refused start leaves no cursor with its settings behind.
@@ -160,7 +161,7 @@ func (c *Chain) openCursor(ctx context.Context, tx pgx.Tx, d *destination) error
 	if row.status == StatusRemoved {
 		return d.blame(&MismatchError{"status", "removed", "a registration", "its rows may still be there, so " + resetRemedy})
 	}
-	if err := d.matches(row); err != nil {
+	if err := cmp.Or(d.matches(row), Permanent(d.checkStop(row.start))); err != nil {
 		return err
 	}
 	return c.declare(ctx, tx, d, row.id)

@@ -101,8 +101,8 @@ func (d *destination) check() error {
 		return d.invalid("Start", errTooLarge)
 	case d.stop != nil && *d.stop > maxHeight:
 		return d.invalid("Stop", errTooLarge)
-	case d.stop != nil && d.askedStart <= maxHeight && *d.stop < d.askedStart:
-		return d.invalid("Stop", fmt.Errorf("%d is below the start, %d", *d.stop, d.askedStart))
+	case d.askedStart <= maxHeight && d.checkStop(d.askedStart) != nil:
+		return d.checkStop(d.askedStart)
 	case d.confirmations > maxHeight:
 		return d.invalid("Confirmations", errTooLarge)
 	case d.pruneConfirmed && d.confirmations == 0 && !d.finalized:
@@ -136,6 +136,14 @@ func (d *destination) check() error {
 	}
 	sum := sha256.Sum256(identity)
 	d.fingerprint = fmt.Sprintf("%x", sum[:16])
+	return nil
+}
+
+// checkStop refuses a stop that would count as reached with nothing indexed.
+func (d *destination) checkStop(start uint64) error {
+	if d.stop != nil && *d.stop < start {
+		return d.invalid("Stop", fmt.Errorf("%d is below the start, %d", *d.stop, start))
+	}
 	return nil
 }
 
