@@ -27,11 +27,18 @@ func (c *Chain) Rewind(ctx context.Context, name string, height uint64) error {
 	if _, err := c.open(ctx, affected...); err != nil {
 		return err
 	}
+	head, err := c.node.head(ctx, TagLatest)
+	if err != nil {
+		return err
+	}
 	// Floors only rise, so whether the node is needed may change before the cursors are locked.
 	var parent *ref
 	for {
 		err := c.operate(ctx, affected, func(ctx context.Context, tx pgx.Tx, cursors map[string]stored) error {
-			return c.rewind(ctx, tx, affected, cursors, height, parent)
+			if err := c.rewind(ctx, tx, affected, cursors, height, parent); err != nil {
+				return err
+			}
+			return c.lowerMain(ctx, tx, head)
 		})
 		if !errors.Is(err, errNeedsParent) {
 			return err
@@ -92,6 +99,10 @@ func (c *Chain) Reset(ctx context.Context, name string) error {
 	if _, err := c.open(ctx); err != nil {
 		return err
 	}
+	head, err := c.node.head(ctx, TagLatest)
+	if err != nil {
+		return err
+	}
 	starts, known := map[*destination]uint64{}, map[uint64]uint64{}
 	for _, d := range affected {
 		if !d.canPrune() {
@@ -109,8 +120,19 @@ func (c *Chain) Reset(ctx context.Context, name string) error {
 				}
 			}
 		}
-		return nil
+		return c.lowerMain(ctx, tx, head)
 	})
+}
+
+// lowerMain brings the main task's position down to the head, once no destination holds a block
+// above that. Otherwise the node of a chain that became much shorter would count as behind for good.
+func (c *Chain) lowerMain(ctx context.Context, tx pgx.Tx, head Header) error {
+	_, err := tx.Exec(ctx, c.db.sql(`
+		UPDATE {schema}.chains SET next = $2::bigint + 1, head = $2::bigint
+		WHERE name = $1::text AND next > $2::bigint + 1 AND NOT EXISTS (
+			SELECT FROM {schema}.destinations WHERE chain = $1::text AND status <> 'removed' AND tip_height > $2::bigint)`),
+		c.config.Name, head.Height)
+	return err
 }
 
 func (c *Chain) reset(ctx context.Context, tx pgx.Tx, d *destination, old cursor, start uint64) error {

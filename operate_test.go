@@ -1,6 +1,7 @@
 package chainsink_test
 
 import (
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -65,4 +66,22 @@ func TestRemoveStopsADestinationAndKeepsItsRows(t *testing.T) {
 	require.NoError(t, f.chain(old).Reset(f.ctx(), "old"))
 	require.NoError(t, f.converge(old))
 	f.requireExact("old")
+}
+
+func TestStartingOverOnAMuchShorterChain(t *testing.T) {
+	for name, undo := range map[string]func(context.Context, *chainsink.Chain) error{
+		"reset":  func(ctx context.Context, c *chainsink.Chain) error { return c.Reset(ctx, "ledger") },
+		"rewind": func(ctx context.Context, c *chainsink.Chain) error { return c.Rewind(ctx, "ledger", 3) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.grow(50)
+			require.NoError(t, f.converge(f.ledger()))
+			f.Fork(3)
+			f.grow(5)
+			require.NoError(t, undo(f.ctx(), f.chain(f.ledger())))
+			require.NoError(t, f.converge(f.ledger()))
+			f.requireExact("ledger")
+		})
+	}
 }
