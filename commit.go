@@ -56,7 +56,7 @@ func (s *step) newMove(m *member, f *fork, b *batch, part int) move {
 	}
 	if s.isLevel(m, *to) {
 		to.status, to.handedOver = StatusSuccess, true
-	} else if to.status != StatusSuccess {
+	} else if to.status != StatusSuccess || to.task == KindBackfill {
 		to.status = StatusInProgress
 	}
 	return mv

@@ -60,7 +60,7 @@ func (s *step) assign(ctx context.Context) (position uint64, err error) {
 		switch {
 		case behind && m.task == KindMain && (s.only == nil || s.only == m.destination):
 			err = s.giveToBackfill(ctx, m)
-		case !behind && m.task == KindBackfill && s.only == nil && !s.nodeIsBehind():
+		case !behind && m.task == KindBackfill && s.only == nil && (!s.nodeIsBehind() || m.pastStop(m.next)):
 			err = s.takeOver(ctx, m)
 		default:
 			continue
@@ -159,7 +159,7 @@ func (s *step) endBackfillStep(ctx context.Context) (Progress, error) {
 	if m.catchingUp {
 		return Progress{}, s.catchUp(ctx, m)
 	}
-	if m.status == StatusSuccess {
+	if m.status == StatusSuccess && (m.task == KindMain || m.pastStop(m.next)) {
 		s.log.Info("the backfill is finished", "next", m.next)
 		return Progress{Converged: true, Finished: true}, nil
 	}

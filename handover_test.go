@@ -199,3 +199,18 @@ func TestADependentWaitsAsLongAsItsDependency(t *testing.T) {
 		})
 	}
 }
+
+func TestABackfillGoesOnWhenItsStopIsRaised(t *testing.T) {
+	f := newFixture(t, "added")
+	f.grow(400)
+	require.NoError(t, f.converge(f.ledger()))
+	x := ledger(f.testChain, "added")
+	x.Stop = new(uint64(200))
+	require.NoError(t, chainsink.Converge(f.ctx(), f.chain(x).Backfill("added")))
+
+	x.Stop = nil
+	progress, err := f.chain(x).Backfill("added").Step(f.ctx())
+	require.NoError(t, err)
+	assert.False(t, progress.Finished, "there has been no handover")
+	assert.Equal(t, chainsink.StatusInProgress, f.state("added").Status)
+}

@@ -151,7 +151,7 @@ func (c *Chain) fold(ctx context.Context, tx pgx.Tx, name string) (cursor, error
 	if to.next == from.next {
 		return from, nil
 	}
-	if to.status != StatusSuccess {
+	if to.status != StatusSuccess || to.task == KindBackfill {
 		to.status = StatusInProgress
 	}
 	var statements pgx.Batch
