@@ -235,3 +235,30 @@ func TestThreeReplicas(t *testing.T) {
 	f.waitForHead("ledger")
 	f.requireExact("ledger")
 }
+
+// resyncing is a node whose head can drop to genesis.
+type resyncing struct {
+	*testChain
+	dropped *atomic.Bool
+}
+
+func (s resyncing) Head(ctx context.Context, tag chainsink.Tag) (chainsink.Header, error) {
+	if s.dropped.Load() {
+		return s.At(ctx, 0)
+	}
+	return s.testChain.Head(ctx, tag)
+}
+
+func TestAStandbyTakesOverFromAReplicaWhoseNodeIsBehind(t *testing.T) {
+	f := newFixture(t)
+	f.grow(30)
+	var dropped atomic.Bool
+	f.follow(chainsink.NewChain(f.config, resyncing{f.testChain, &dropped}, f.ledger()))
+	f.waitForHead("ledger")
+	f.follow(f.chain(f.ledger()))
+
+	dropped.Store(true)
+	f.grow(5)
+	f.waitForHead("ledger")
+	f.requireExact("ledger")
+}

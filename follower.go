@@ -26,6 +26,8 @@ type follower struct {
 	// lastProgress is when the task last got something done, or found nothing to do.
 	lastProgress atomic.Pointer[time.Time]
 	lease        atomic.Pointer[lease]
+	// nodeStuck is set while the node stays behind what is indexed, or has stopped following its chain.
+	nodeStuck atomic.Bool
 
 	// stepping makes steps take turns, and guards the rest.
 	stepping sync.Mutex

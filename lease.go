@@ -47,6 +47,7 @@ func (s *step) onStandby(ctx context.Context) (bool, error) {
 	if l == nil || l.held.Load() {
 		return false, nil
 	}
+	s.nodeStuck.Store(false)
 	s.emit(Standby{s.id})
 	return true, nil
 }
@@ -82,7 +83,7 @@ func (l *lease) renew(ctx context.Context) error {
 func (f *follower) keepLease(ctx context.Context, l *lease) {
 	for sleep(ctx, leaseRenewal, nil) == nil {
 		// A replica that gets nowhere lets the lease lapse, in case another has a better node.
-		if f.sinceProgress() > stallTime {
+		if f.sinceProgress() > stallTime || l.held.Load() && f.nodeStuck.Load() {
 			continue
 		}
 		before := l.held.Load()

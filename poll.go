@@ -105,18 +105,21 @@ func (s *step) reportStuckNode() {
 	} else if p.behindSince.IsZero() {
 		p.behindSince = now
 	}
-	if now.Sub(p.complained) < stallTime {
-		return
-	}
-
 	usual, _ := p.expected()
 	quiet := now.Sub(p.arrived)
+	behind := s.nodeIsBehind() || !p.behindSince.IsZero() && now.Sub(p.behindSince) > max(patience, 10*usual)
+	overdue := quiet > max(2*time.Minute, 20*usual)
+	stopped := overdue && len(p.gaps) == gapsKept
+	s.nodeStuck.Store(behind || stopped)
+
 	switch {
-	case s.nodeIsBehind() || !p.behindSince.IsZero() && now.Sub(p.behindSince) > max(patience, 10*usual):
+	case now.Sub(p.complained) < stallTime:
+		return
+	case behind:
 		s.report(fmt.Errorf("the node is at block %d, behind block %d that was seen before; waiting for it", s.head.Height, s.mainNext-1), false)
-	case quiet > max(2*time.Minute, 20*usual) && len(p.gaps) == gapsKept:
+	case stopped:
 		s.report(fmt.Errorf("the head has been at block %d for %s; the node may be stuck", s.head.Height, quiet.Round(time.Second)), false)
-	case quiet > max(2*time.Minute, 20*usual) && now.Sub(p.complained) > quiet/2:
+	case overdue && now.Sub(p.complained) > quiet/2:
 		// Too few blocks were seen to call this a fault.
 		s.log.Warn("no new block", "head", s.head.Height, "for", quiet.Round(time.Second))
 	default:
