@@ -57,7 +57,15 @@ func (n node) network(ctx context.Context) (Network, error) {
 func (n node) head(ctx context.Context, tag Tag) (Header, error) {
 	head, err := ask(ctx, func() (Header, error) { return n.Head(ctx, tag) })
 	if err != nil {
-		return head, fmt.Errorf("get the head: %w", err)
+		block := "head"
+		switch tag {
+		case TagOldest:
+			block = "oldest block, for want of a start height"
+		case TagFinalized:
+			block = "finalized block"
+		case TagLatest:
+		}
+		return head, fmt.Errorf("get the %s: %w", block, err)
 	}
 	if head.Height > maxHeight {
 		return head, breach(Range{head.Height, head.Height}, "the head's height is out of range")
