@@ -174,3 +174,16 @@ func TestReorgBetweenAnyTwoCalls(t *testing.T) {
 		})
 	}
 }
+
+// Such a node takes the query for one about its latest block, which has no logs here.
+func TestANodeThatIgnoresBlockHashesLosesNothing(t *testing.T) {
+	t.Parallel()
+	chain := newChain(10, 3)
+	_, source := serve(t, chain, evmtest.Config{Hook: onLogs(func(q query) *evmtest.Reply {
+		if q.BlockHash != nil {
+			return noLogs()
+		}
+		return nil
+	})})
+	requireWhole(t, source, chain, true, 5)
+}

@@ -70,7 +70,7 @@ func (l *loader) confirmSilence(ctx context.Context, r chainsink.Range, doubts [
 		if round == maxRounds {
 			return fmt.Errorf("%s keeps lacking block %d: %w", l.endpoint, pending[0].Height, chainsink.ErrNotReached)
 		}
-		if err := cmp.Or(pause(ctx, round), l.askAgain(ctx, r, pending, min(1<<round, maxCopies))); err != nil {
+		if err := cmp.Or(pause(ctx, round), l.askAgain(ctx, r, pending, min(1<<round, maxCopies), vague)); err != nil {
 			return err
 		}
 		pending = slices.DeleteFunc(pending, func(d *doubt) bool { return d.proven || d.needed <= 0 })
@@ -110,8 +110,8 @@ func (l *loader) awaitLogs(ctx context.Context, block header) error {
 func (h *header) fullBloom() bool { return bytes.Count(h.bloom[:], []byte{0xff}) == len(h.bloom) }
 
 // askAgain asks for all the logs of each block some more times. A provider that refuses that is
-// asked the silent queries.
-func (l *loader) askAgain(ctx context.Context, r chainsink.Range, doubts []*doubt, copies int) error {
+// asked the silent queries. A vague one is asked by height too, since it may ignore the hash.
+func (l *loader) askAgain(ctx context.Context, r chainsink.Range, doubts []*doubt, copies int, vague bool) error {
 	type attempt struct {
 		*doubt
 		logs []Log
@@ -128,6 +128,12 @@ func (l *loader) askAgain(ctx context.Context, r chainsink.Range, doubts []*doub
 		for _, query := range slices.Repeat(queries, min(copies, d.needed)) {
 			a := &attempt{doubt: d}
 			attempts, calls = append(attempts, a), append(calls, blockLogsCall(query, d.Header, &a.logs))
+		}
+		for i := 0; vague && i < len(queries); i++ {
+			a := &attempt{doubt: d}
+			call := blockLogsCall(queries[i], d.Header, &a.logs)
+			call.Params = []any{queries[i].inRange(chainsink.Range{First: d.Height, Last: d.Height})}
+			attempts, calls = append(attempts, a), append(calls, call)
 		}
 	}
 	options := l.bounded(r)
