@@ -30,6 +30,8 @@ type Timers struct {
 	byHeight, byTime timerQueue
 	// changed are the keys whose stored timer is not the armed one.
 	changed map[string]struct{}
+	// lineage is that of the timer whose handler is running.
+	lineage lineage
 	err     error
 }
 
@@ -37,12 +39,36 @@ type timer struct {
 	key    string
 	byTime bool
 	// due is a height, or microseconds since 1970.
-	due int64
+	due     int64
+	lineage lineage
+}
+
+// A lineage is the timers that led to one, each set by the handler of the one before.
+type lineage struct {
+	// height and time are their furthest due points, and stalled is how many in a row were no further.
+	height, time int64
+	stalled      int
+}
+
+// maxStalled is where timers that set each other are taken for an endless loop.
+const maxStalled = 10_000
+
+// then returns the lineage of the timers that tm's handler sets.
+func (l lineage) then(tm timer) lineage {
+	furthest := &l.height
+	if tm.byTime {
+		furthest = &l.time
+	}
+	if l.stalled++; tm.due > *furthest {
+		*furthest, l.stalled = tm.due, 0
+	}
+	return l
 }
 
 // AtHeight sets or moves the key's timer, to fire through [Index.OnHeight] once the chain has
 // reached height, whether or not that height has a block.
 func (t *Timers) AtHeight(key string, height uint64) {
+	t.mustExist()
 	if t.destination.onHeight == nil {
 		t.fail(errors.New("AtHeight needs Index.OnHeight"))
 		return
@@ -55,6 +81,7 @@ func (t *Timers) AtHeight(key string, height uint64) {
 // is later than due. Blocks can share a time, so one at due is not yet enough. The time is kept to
 // the microsecond.
 func (t *Timers) AtTime(key string, due time.Time) {
+	t.mustExist()
 	switch {
 	case t.destination.onTime == nil:
 		t.fail(errors.New("AtTime needs Index.OnTime"))
@@ -67,8 +94,15 @@ func (t *Timers) AtTime(key string, due time.Time) {
 
 // Cancel removes the key's timer, if it has one.
 func (t *Timers) Cancel(key string) {
+	t.mustExist()
 	delete(t.armed, key)
 	t.changed[key] = struct{}{}
+}
+
+func (t *Timers) mustExist() {
+	if t == nil {
+		panic("timers need Index.OnHeight or Index.OnTime")
+	}
 }
 
 func (t *Timers) fail(err error) {
@@ -79,6 +113,7 @@ func (t *Timers) fail(err error) {
 
 func (t *Timers) set(tm timer) {
 	t.fail(checkKey(tm.key))
+	tm.lineage = t.lineage
 	t.arm(tm)
 	t.changed[tm.key] = struct{}{}
 }
@@ -114,6 +149,11 @@ func (t *Timers) takeBefore(queue *timerQueue, end int64) (timer, bool) {
 // firing removes a timer and calls its handler.
 func (t *Timers) firing(tm timer, handler func() error) error {
 	t.Cancel(tm.key)
+	t.lineage = tm.lineage.then(tm)
+	defer func() { t.lineage = lineage{} }()
+	if t.lineage.stalled > maxStalled {
+		return fmt.Errorf("more than %d timers in a row have set each other without moving forward", maxStalled)
+	}
 	if err := handler(); err != nil {
 		return err
 	}

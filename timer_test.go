@@ -183,3 +183,47 @@ func TestBlockHandlers(t *testing.T) {
 		}
 	})
 }
+
+func TestTimersThatSetEachOtherForEver(t *testing.T) {
+	f := newFixture(t)
+	f.mineAt(1, event{"a", 1})
+	f.mineAt(2)
+	x := f.traced(false)
+	x.OnHeight = func(_ context.Context, _ pgx.Tx, scope chainsink.Scope, key string, _ uint64) error {
+		if key == "a" {
+			scope.Timers.AtHeight("b", 2)
+		} else {
+			scope.Timers.AtHeight("a", 1)
+		}
+		return nil
+	}
+	assert.ErrorContains(t, f.converge(x), "without moving forward")
+}
+
+func TestTimerThatRecursMayAlwaysSetOneForThePast(t *testing.T) {
+	f := newFixture(t)
+	f.config.MaxReorgDepth = 1
+	f.mineAt(1, event{"tick", 1})
+	f.Skip(30_000)
+	f.mineAt(f.Next() + 2)
+	x, fired := f.traced(false), uint64(0)
+	x.OnHeight = func(_ context.Context, _ pgx.Tx, scope chainsink.Scope, key string, due uint64) error {
+		if key == "tick" {
+			scope.Timers.AtHeight("tick", due+1)
+			scope.Timers.AtHeight("past", 0)
+		} else {
+			fired++
+		}
+		return nil
+	}
+	require.NoError(t, f.converge(x))
+	assert.Equal(t, f.Next()-1, fired)
+}
+
+func TestTimersNeedAHandler(t *testing.T) {
+	f := newFixture(t)
+	f.mineAt(1, event{"a", 1})
+	x := f.traced(false)
+	x.OnHeight = nil
+	assert.ErrorContains(t, f.converge(x), "Index.OnHeight or Index.OnTime")
+}
