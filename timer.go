@@ -211,12 +211,14 @@ func (t *Timers) flush(ctx context.Context, tx pgx.Tx) error {
 
 	var statements pgx.Batch
 	if len(removed) > 0 {
-		// The lateral look-up keeps a planner with no statistics from scanning all of the
-		// destination's timers.
+		// With statistics of a small table, the planner would read all of the destination's timers for
+		// each key. So it gets neither a sequential scan nor, through the || '', the index by due point.
+		statements.Queue(`SELECT set_config('chainsink.seqscan', current_setting('enable_seqscan'), true), set_config('enable_seqscan', 'off', true)`)
 		statements.Queue(t.db.sql(`
 			DELETE FROM {schema}.timers WHERE ctid = ANY(ARRAY(
-				SELECT (SELECT ctid FROM {schema}.timers t WHERE chain = $1::text AND destination = $2::text AND t.key = gone.key)
+				SELECT (SELECT ctid FROM {schema}.timers t WHERE t.key = gone.key AND chain || '' = $1::text AND destination || '' = $2::text)
 				FROM unnest($3::bytea[]) AS gone (key)))`), t.chain, t.destination.name, removed)
+		statements.Queue(`SELECT set_config('enable_seqscan', current_setting('chainsink.seqscan'), true)`)
 	}
 	if len(keys) > 0 {
 		statements.Queue(t.db.sql(`

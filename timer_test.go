@@ -227,3 +227,38 @@ func TestTimersNeedAHandler(t *testing.T) {
 	x.OnHeight = nil
 	assert.ErrorContains(t, f.converge(x), "Index.OnHeight or Index.OnTime")
 }
+
+func TestRemovingTimersReadsOnlyThose(t *testing.T) {
+	t.Parallel()
+	const count = 500
+	for _, statistics := range []string{"none", "of an empty table"} {
+		t.Run(statistics, func(t *testing.T) {
+			f := newFixture(t)
+			config := f.db.Pool.Config()
+			config.MaxConns, config.ConnConfig.RuntimeParams["plan_cache_mode"] = 2, "force_generic_plan"
+			f.config.DB = newPool(t, config)
+			var read []int64
+			x := then(f.traced(false), func(ctx context.Context, tx pgx.Tx, _ chainsink.Batch[row]) error {
+				read = append(read, 0)
+				return tx.QueryRow(ctx, `
+					SELECT sum(pg_stat_get_xact_tuples_returned(rel))::bigint
+					FROM (SELECT $1::text::regclass::oid UNION SELECT indexrelid FROM pg_index WHERE indrelid = $1::text::regclass) r (rel)`,
+					f.db.Schema+".timers").Scan(&read[len(read)-1])
+			})
+			require.NoError(t, f.converge(x))
+			if statistics != "none" {
+				f.exec(`VACUUM ANALYZE ` + f.db.Schema + `.timers`)
+			}
+			var events []event
+			for i := range count {
+				events = append(events, event{fmt.Sprint(i), 3})
+			}
+			f.mineAt(1, event{"none", -1})
+			f.mineAt(2, events...)
+			f.mineAt(4, event{"none", -1})
+			require.NoError(t, f.converge(x))
+			require.Len(t, read, 3)
+			assert.Less(t, read[2]-read[1], int64(5*count))
+		})
+	}
+}
