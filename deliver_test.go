@@ -70,3 +70,20 @@ func TestLateTimerCannotAppendAtItsDueHeight(t *testing.T) {
 	assert.Contains(t, requireAs[*chainsink.TableError](t, f.converge(x)).Problem, "set for the past")
 	assert.Equal(t, want, f.rows("ledger"))
 }
+
+func TestTableThatWasMadeAgain(t *testing.T) {
+	f := newFixture(t)
+	f.grow(3)
+	require.NoError(t, f.converge(f.ledger()))
+	f.exec(`CREATE TABLE copy AS TABLE ledger; DROP TABLE ledger; ALTER TABLE copy RENAME TO ledger`)
+	require.NoError(t, f.converge(f.ledger()), "it has its rows")
+
+	f.exec(`DROP TABLE ledger;` + ledgerTable("ledger"))
+	f.grow(1)
+	for range 2 {
+		assert.Contains(t, requireAs[*chainsink.TableError](t, f.converge(f.ledger())).Remedy, "reset the index")
+	}
+	require.NoError(t, f.chain(f.ledger()).Reset(f.ctx(), "ledger"))
+	require.NoError(t, f.converge(f.ledger()))
+	f.requireExact("ledger")
+}

@@ -6,6 +6,9 @@ CREATE TABLE {schema}.claims (
     journaled    boolean NOT NULL,
     chain_column text NOT NULL,
     index_column text NOT NULL,
+    -- The oids of the table and of this one at the last declaration. A restore changes both.
+    table_oid    oid NOT NULL,
+    claims_oid   oid NOT NULL,
     PRIMARY KEY (destination, relation)
 );
 

@@ -50,6 +50,9 @@ func (s Set) declare(ctx context.Context, tx pgx.Tx, r *relation, install bool) 
 	if err := s.checkTags(ctx, tx, r); err != nil {
 		return "", err
 	}
+	if err := s.checkKept(ctx, tx, r); err != nil {
+		return "", err
+	}
 	if err := s.claim(ctx, tx, r, install); err != nil {
 		return "", err
 	}
@@ -74,6 +77,25 @@ func (s Set) checkTags(ctx context.Context, tx pgx.Tx, r *relation) error {
 		}
 	}
 	return nil
+}
+
+// checkKept refuses a table that was dropped and made again without the rows that the cursor stands for.
+func (s Set) checkKept(ctx context.Context, tx pgx.Tx, r *relation) error {
+	var replaced bool
+	err := tx.QueryRow(ctx, s.sql(`
+		SELECT EXISTS (
+			SELECT FROM {schema}.claims c JOIN {schema}.destinations d ON d.id = c.destination
+			WHERE d.id = $1 AND relation = $2 AND table_oid <> $3::bigint::oid AND claims_oid = c.tableoid
+				AND (d.next > d.start OR EXISTS (SELECT FROM {schema}.ranges WHERE destination = d.id)))`),
+		s.ID, r.SQLName, r.OID).Scan(&replaced)
+	if err != nil || !replaced {
+		return err
+	}
+	found, err := s.query(ctx, tx, fmt.Sprintf("SELECT 1 FROM %s t WHERE %s LIMIT 1", r.SQLName, s.owned(r)))
+	if err != nil || found != "" {
+		return err
+	}
+	return r.refuse("it was dropped and made again, so it lacks the blocks that are indexed already", "put its rows back, or reset the index")
 }
 
 // claim is a destination's declaration of a table.
@@ -117,9 +139,10 @@ func (s Set) claim(ctx context.Context, tx pgx.Tx, r *relation, install bool) er
 		return err
 	}
 	_, err = tx.Exec(ctx, s.sql(`
-		INSERT INTO {schema}.claims VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (destination, relation) DO UPDATE SET journaled = $3, chain_column = $4, index_column = $5`),
-		s.ID, r.SQLName, r.Journaled, r.Chain, r.Index)
+		INSERT INTO {schema}.claims VALUES ($1, $2, $3, $4, $5, $6::bigint::oid, $7::text::regclass)
+		ON CONFLICT (destination, relation) DO UPDATE SET journaled = $3, chain_column = $4, index_column = $5,
+			table_oid = excluded.table_oid, claims_oid = excluded.claims_oid`),
+		s.ID, r.SQLName, r.Journaled, r.Chain, r.Index, r.OID, ident(s.Schema)+".claims")
 	return err
 }
 

@@ -226,3 +226,26 @@ func TestTwoLibrarySchemasOnOneTable(t *testing.T) {
 	other.prune(two, 1)
 	require.Equal(t, "(1,10) (2,20) (3,30)", s.rows("a"))
 }
+
+func TestSharedTableThatWasMadeAgain(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, shared)
+	log := undo.Table{Name: "log", Height: "height", Chain: "chain"}
+	one, two := s.declared("1", "x", log), s.declared("2", "x", log)
+	s.exec(`DROP TABLE log;` + shared + `INSERT INTO log VALUES (1, 'x', 1)`)
+	_, err := s.declare(one, true)
+	require.NoError(t, err)
+	_, err = s.declare(two, true)
+	s.refused(err, "log", "made again")
+
+	// Ranges above a cursor that has not moved count too.
+	s.exec(`UPDATE {schema}.destinations SET next = start; INSERT INTO {schema}.ranges SELECT id, 5, 6, '', 6, '' FROM {schema}.destinations`)
+	_, err = s.declare(two, true)
+	s.refused(err, "log", "made again")
+
+	// A dump and restore makes every table again, empty or not.
+	s.exec(`CREATE TABLE {schema}.copy (LIKE {schema}.claims INCLUDING ALL); INSERT INTO {schema}.copy TABLE {schema}.claims;
+		DROP TABLE {schema}.claims; ALTER TABLE {schema}.copy RENAME TO claims`)
+	_, err = s.declare(two, true)
+	require.NoError(t, err)
+}

@@ -43,7 +43,7 @@ func newSite(t testing.TB, ddl string) *site {
 }
 
 func (s *site) migrate() {
-	for _, name := range []string{"001_cursors.sql", "002_undo.sql"} {
+	for _, name := range []string{"001_cursors.sql", "002_undo.sql", "004_ranges.sql"} {
 		migration, err := os.ReadFile(filepath.Join("..", "..", "migrations", name))
 		require.NoError(s.t, err)
 		s.exec(string(migration))
