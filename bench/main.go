@@ -1,5 +1,6 @@
 // Command bench times the erc20 example, and any other indexers that it is given, on generated
-// chains, and checks every row that they write. See docs/benchmarks.md.
+// chains, and then the library's other features. It checks the rows that they write. See
+// docs/benchmarks.md.
 package main
 
 import (
@@ -22,6 +23,7 @@ type options struct {
 	Repetitions int     `json:"repetitions"`
 
 	workloads []workload
+	features  []feature
 	peers     []*contender
 	timeout   time.Duration
 	jsonPath  string
@@ -31,6 +33,7 @@ type options struct {
 func (o options) scaled(n int) int { return max(1, int(float64(n)*o.Scale)) }
 
 func main() {
+	actAsHost()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	opts, err := parseFlags(flag.CommandLine, os.Args[1:])
 	if err == nil {
@@ -44,9 +47,13 @@ func main() {
 }
 
 func parseFlags(flags *flag.FlagSet, args []string) (options, error) {
-	opts := options{workloads: workloads}
-	flags.Func("workloads", "comma-separated `names` (default all): "+strings.Join(workloadNames(), ", "), func(list string) (err error) {
+	var opts options
+	flags.Func("workloads", "comma-separated `names`, or all: "+strings.Join(workloadNames(), ", "), func(list string) (err error) {
 		opts.workloads, err = findWorkloads(list)
+		return err
+	})
+	flags.Func("features", "comma-separated `names`, or all: "+strings.Join(featureNames(), ", "), func(list string) (err error) {
+		opts.features, err = findFeatures(list)
 		return err
 	})
 	flags.Uint64Var(&opts.Seed, "seed", 1, "seed of the generated chains")
@@ -63,6 +70,8 @@ func parseFlags(flags *flag.FlagSet, args []string) (options, error) {
 		return opts, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case !(opts.Scale > 0) || opts.Repetitions < 1:
 		return opts, errors.New("-scale and -repeat must be above zero")
+	case opts.workloads == nil && opts.features == nil:
+		opts.workloads, opts.features = workloads, features
 	}
 	return opts, nil
 }
@@ -107,6 +116,11 @@ func benchmark(ctx context.Context, opts options) error {
 		}
 		if err = runWorkload(ctx, w, contenders, server, report); err != nil {
 			break
+		}
+	}
+	for _, f := range opts.features {
+		if err == nil {
+			err = runFeature(ctx, f, server, report)
 		}
 	}
 	return errors.Join(err, report.publish(os.Stdout))

@@ -62,10 +62,11 @@ func (r result) String() string {
 
 type report struct {
 	options
-	Go       string   `json:"go"`
-	CPUs     int      `json:"cpus"`
-	Postgres string   `json:"postgres"`
-	Results  []result `json:"results"`
+	Go       string       `json:"go"`
+	CPUs     int          `json:"cpus"`
+	Postgres string       `json:"postgres"`
+	Results  []result     `json:"results"`
+	Features []featureRun `json:"features,omitzero"`
 }
 
 // median returns the indexer's middle run, or the slower of two. One failed run fails them all.
@@ -107,7 +108,9 @@ func (r *report) ratios(w workload, run result) string {
 func (r *report) publish(out io.Writer) error {
 	fmt.Fprintf(out, "\nseed %d, scale %g, median of %d; %s, %d CPUs, PostgreSQL %s\n\n", r.Seed, r.Scale, r.Repetitions, r.Go, r.CPUs, r.Postgres)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "workload\tindexer\ttime\t\tRPC calls\tpeak MiB\tratio")
+	if len(r.Results) > 0 {
+		fmt.Fprintln(table, "workload\tindexer\ttime\t\tRPC calls\tpeak MiB\tratio")
+	}
 	indexers := []string{subjectName}
 	for _, peer := range r.peers {
 		indexers = append(indexers, peer.name)
@@ -124,7 +127,7 @@ func (r *report) publish(out io.Writer) error {
 			}
 		}
 	}
-	return errors.Join(append(errs, table.Flush(), r.writeJSON())...)
+	return errors.Join(append(errs, table.Flush(), r.writeFeatures(out), r.writeJSON())...)
 }
 
 func (r *report) writeJSON() error {

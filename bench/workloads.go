@@ -72,8 +72,11 @@ func workloadNames() []string {
 	return names
 }
 
-// findWorkloads resolves a comma-separated list of names.
+// findWorkloads resolves "all", or a comma-separated list of names.
 func findWorkloads(list string) ([]workload, error) {
+	if list == "all" {
+		return workloads, nil
+	}
 	var found []workload
 	for name := range strings.SplitSeq(list, ",") {
 		i := slices.Index(workloadNames(), name)
