@@ -12,17 +12,23 @@ var (
 	errInflated = fmt.Errorf("offsets make the values more than %d times as large as the data", maxInflation)
 )
 
-// maxInflation bounds how often calldata may use its bytes again.
+// maxInflation bounds how often data may use its bytes again.
 const maxInflation = 8
 
 // A checker walks encoded data once. What passes can be read as a [Value] with no further check.
 type checker struct {
 	data []byte
-	// ordered demands that values follow each other, as compilers write them. Otherwise they may
-	// overlap, as hand-packed calldata does, until budget bytes have been read.
-	ordered bool
-	end     int // of what has been read, if ordered
-	budget  int
+	// Values may come in any order and overlap, as assembly packs them, until budget bytes are read.
+	budget int
+	// forward demands that an offset leads past the heads that it is among. Otherwise a plain number
+	// could pass for an offset, as zero would for an empty string.
+	forward bool
+}
+
+// checkLog checks a log's data, which may be that of another event.
+func checkLog(t *Type, data []byte) error {
+	c := checker{data: data, budget: maxInflation * len(data), forward: true}
+	return c.value(t, 0)
 }
 
 // checkPacked checks calldata or a call's result. Bytes after the values are allowed.
@@ -36,12 +42,9 @@ func (c *checker) claim(at, size int) error {
 	switch c.budget -= size; {
 	case size > len(c.data)-at:
 		return errCutOff
-	case c.ordered && at < c.end:
-		return errOverlap
 	case c.budget < 0:
 		return errInflated
 	}
-	c.end = at + size
 	return nil
 }
 
@@ -86,19 +89,19 @@ func (c *checker) value(t *Type, at int) error {
 func (c *checker) members(t *Type, n, base int) error {
 	for i := range t.Fields {
 		field := &t.Fields[i]
-		if err := c.member(field.Type, base, base+field.offset); err != nil {
+		if err := c.member(field.Type, base, t.headSize, base+field.offset); err != nil {
 			return fmt.Errorf("%s: %w", quoteName(field.Name), err)
 		}
 	}
 	for i := range n {
-		if err := c.member(t.Elem, base, base+i*t.Elem.slotSize()); err != nil {
+		if err := c.member(t.Elem, base, n*t.Elem.slotSize(), base+i*t.Elem.slotSize()); err != nil {
 			return fmt.Errorf("element %d: %w", i, err)
 		}
 	}
 	return nil
 }
 
-func (c *checker) member(t *Type, base, at int) error {
+func (c *checker) member(t *Type, base, headSize, at int) error {
 	switch {
 	case t.IsWord():
 		return checkWord(t, c.data[at:at+wordSize])
@@ -108,6 +111,9 @@ func (c *checker) member(t *Type, base, at int) error {
 	offset, err := c.count(at, 1)
 	if err != nil {
 		return err
+	}
+	if c.forward && offset < headSize {
+		return errOverlap
 	}
 	return c.value(t, base+offset)
 }

@@ -159,7 +159,8 @@ func TestOtherLayoutsAreRefused(t *testing.T) {
 		{"string", minus1, "reaches past"},
 		{"bytes", append(words(32), minus1...), "reaches past"},
 		{"uint256[]", words(32, 1<<30), "reaches past"},
-		{"string, string", words(64, 64, 0), "points into what came before"},
+		{"string, uint256", words(32, 0), "points into what came before"},
+		{"string[]", words(32, 2, 32, 0), "points into what came before"},
 		{"uint256[400000][]", words(32, 1), "reaches past"},
 	} {
 		event, err := ParseEvent("E(" + c.types + ")")
@@ -179,6 +180,19 @@ func TestPaddingAfterBytesDoesNotMatter(t *testing.T) {
 	}
 }
 
+func TestAssemblyMayOrderAndShareValues(t *testing.T) {
+	t.Parallel()
+	event, err := ParseEvent("E(uint256[] ids, uint256[] amounts) anonymous")
+	require.NoError(t, err)
+	for want, data := range map[[2]uint64][]byte{
+		{8, 7}: words(128, 64, 1, 7, 1, 8),
+		{7, 7}: words(64, 64, 1, 7),
+	} {
+		require.NoError(t, event.Check(nil, data))
+		assert.Equal(t, want, [2]uint64{event.Value(0, nil, data).At(0).Uint64(), event.Value(1, nil, data).At(0).Uint64()})
+	}
+}
+
 // pointers returns a list of n offsets to what follows it.
 func pointers(n int) []byte { return append(words(n), bytes.Repeat(words(n*wordSize), n)...) }
 
@@ -195,7 +209,7 @@ func TestManyPointersToOneValue(t *testing.T) {
 		assert.ErrorIs(t, err, errInflated)
 		event, err := ParseEvent("E(" + types + ") anonymous")
 		require.NoError(t, err)
-		assert.ErrorIs(t, event.Check(nil, data), errOverlap)
+		assert.ErrorIs(t, event.Check(nil, data), errInflated)
 	}
 
 	function, err := ParseFunction("f() returns (bytes[])")
@@ -293,10 +307,8 @@ func FuzzData(f *testing.F) {
 		function := functions[int(choice)%len(functions)]
 		data = slices.Clip(data)
 		tuple, err := function.Output(data)
-		asLog := checker{data: data, ordered: true, budget: len(data)}
-		if asLog.value(function.Outputs, 0) == nil {
+		if checkLog(function.Outputs, data) == nil {
 			require.NoError(t, err)
-			require.LessOrEqual(t, size(tuple), len(data))
 		}
 		if err != nil {
 			return

@@ -115,8 +115,7 @@ func (e *Event) Check(topics []common.Hash, data []byte) error {
 			}
 		}
 	}
-	c := checker{data: data, ordered: true, budget: len(data)}
-	return c.value(e.data, 0)
+	return checkLog(e.data, data)
 }
 
 // Value returns argument i of a log that has passed [Event.Check].
