@@ -16,7 +16,7 @@ import (
 
 func main() {
 	a := app.New("erc20")
-	tokens := evmapp.Addresses(a.Flags, "token", "a token's `address`; may repeat (default: every token)")
+	tokens := evmapp.Addresses(a, "token", "a token's `address`; may repeat (default: every token)")
 	balances := a.Flags.Bool("balances", false, "also keep each holder's balance")
 	a.Main(func(ctx context.Context) error { return run(ctx, a, *tokens, *balances) })
 }

@@ -156,14 +156,20 @@ func TestBadAddressesAndNodes(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	for want, args := range map[string][]string{
-		"not an address":    {"-token", "0x1234"},
-		"checksum is wrong": {"-token", "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB49"},
-		"URL":               {"-rpc", "secret", "-db", db.URL},
-		"before -to":        {"-to", "99", "-db", db.URL},
+		"not an address": {"-token", "0x1234"},
+		"URL":            {"-rpc", "secret", "-db", db.URL},
+		"before -to":     {"-to", "99", "-db", db.URL},
 	} {
 		out, err := execute(t, args...)
 		assert.Error(t, err)
 		assert.Regexp(t, `(?m)^erc20: .*`+want+`.*\n\z`, out)
 		assert.NotContains(t, out, "secret")
 	}
+}
+
+func TestAWrongChecksumIsOnlyWarnedOf(t *testing.T) {
+	t.Parallel()
+	node := evmtest.Start(t, evmtest.NewChain(evmtest.ChainConfig{}), evmtest.Config{})
+	out := succeed(t, "-rpc", node.URL, "-db", pgtest.New(t).URL, "-to", "0", "-token", "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB49")
+	assert.Contains(t, out, "wrong checksum")
 }

@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ethereum/go-ethereum/common"
-
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/evm"
 	"github.com/chainsink/chainsink/evm/eventtable"
@@ -126,8 +124,8 @@ func describeTables(a *app.App, o options) (tables []*eventtable.Table, err erro
 		return nil, err
 	}
 	for _, address := range o.common.Addresses {
-		if _, err := evmapp.ParseAddress(address); err != nil && common.IsHexAddress(address) {
-			a.Log.Warn("an address has the wrong checksum: look for a typo", "address", address)
+		if _, err := evmapp.ParseAddress(a, address); err != nil {
+			return nil, fmt.Errorf("-address %q: %w", address, err)
 		}
 	}
 

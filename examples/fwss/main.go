@@ -35,7 +35,7 @@ func main() {
 	var given deployment
 	address := func(into *common.Address) func(string) error {
 		return func(s string) (err error) {
-			*into, err = evmapp.ParseAddress(s)
+			*into, err = evmapp.ParseAddress(a, s)
 			return err
 		}
 	}

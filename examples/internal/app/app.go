@@ -46,6 +46,7 @@ type App struct {
 	schema   string // the library's
 	console  *console
 	cleanup  []func()
+	warnings []func() // that wait for Log
 
 	// monitor and metrics are nil without an address to listen on.
 	address string
@@ -84,6 +85,9 @@ func (a *App) main(ctx context.Context, args []string, out *os.File, run func(co
 
 	a.console = newConsole(out, a.level.Level())
 	a.Log = slog.New(slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: &a.level}))
+	for _, warn := range a.warnings {
+		warn()
+	}
 	if a.Before != nil {
 		if done, err := a.Before(); err != nil {
 			return fail(1, err)
@@ -111,6 +115,15 @@ func (a *App) main(ctx context.Context, args []string, out *os.File, run func(co
 		return fail(1, fmt.Errorf("interrupted before block %d was committed", *a.To))
 	}
 	return 0
+}
+
+// Warn logs a warning. Unlike Log, it can be used while the flags are read.
+func (a *App) Warn(message string, args ...any) {
+	if a.Log == nil {
+		a.warnings = append(a.warnings, func() { a.Warn(message, args...) })
+		return
+	}
+	a.Log.Warn(message, args...)
 }
 
 // Defer has clean called before the program exits, and before what was deferred earlier.

@@ -4,7 +4,6 @@ package evmapp
 import (
 	"context"
 	"errors"
-	"flag"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -44,25 +43,25 @@ func Connect(ctx context.Context, a *app.App) (node Node, err error) {
 }
 
 // Addresses defines a flag that may repeat.
-func Addresses(flags *flag.FlagSet, name, usage string) *[]common.Address {
+func Addresses(a *app.App, name, usage string) *[]common.Address {
 	var addresses []common.Address
-	flags.Func(name, usage, func(s string) error {
-		address, err := ParseAddress(s)
+	a.Flags.Func(name, usage, func(s string) error {
+		address, err := ParseAddress(a, s)
 		addresses = append(addresses, address)
 		return err
 	})
 	return &addresses
 }
 
-// ParseAddress reads an address in hex. One in mixed case must have its EIP-55 checksum, since a
-// mistyped address would index nothing and say nothing.
-func ParseAddress(s string) (common.Address, error) {
+// ParseAddress reads an address in any letter case. It warns of one in mixed case that fails its
+// EIP-55 checksum, since a mistyped address would index nothing and say nothing.
+func ParseAddress(a *app.App, s string) (common.Address, error) {
 	if !common.IsHexAddress(s) {
 		return common.Address{}, errors.New("it is not an address of 40 hex digits")
 	}
 	address, digits := common.HexToAddress(s), s[len(s)-2*common.AddressLength:]
 	if digits != strings.ToLower(digits) && digits != strings.ToUpper(digits) && "0x"+digits != address.Hex() {
-		return common.Address{}, errors.New("its checksum is wrong: look for a typo, or give it in lower case")
+		a.Warn("an address has the wrong checksum: look for a typo", "address", s)
 	}
 	return address, nil
 }
