@@ -173,3 +173,32 @@ func TestAWrongChecksumIsOnlyWarnedOf(t *testing.T) {
 	out := succeed(t, "-rpc", node.URL, "-db", pgtest.New(t).URL, "-to", "0", "-token", "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB49")
 	assert.Contains(t, out, "wrong checksum")
 }
+
+func TestResetStartsOverWithOtherFlags(t *testing.T) {
+	t.Parallel()
+	db, chain := pgtest.New(t), mintingChain(5)
+	args := []string{"-rpc", evmtest.Start(t, chain, evmtest.Config{}).URL, "-db", db.URL, "-balances", "-to", "5"}
+	succeed(t, args...)
+
+	args = append(args, "-from", "latest")
+	out, err := execute(t, args...)
+	require.Error(t, err)
+	assert.Regexp(t, `start mismatch.*-reset`, out)
+	assert.Equal(t, []string{"5", "5"}, column(t, db, minted))
+
+	succeed(t, append(args, "-reset")...)
+	succeed(t, args...)
+	assert.Equal(t, []string{"1", "1"}, column(t, db, minted))
+}
+
+// mintingChain has a transfer of one unit in each block after genesis.
+func mintingChain(blocks int) *evmtest.Chain {
+	chain := evmtest.NewChain(evmtest.ChainConfig{})
+	for range blocks {
+		chain.Mine(evmtest.Transfer(common.Address{1}, common.Address{}, common.Address{2}, big.NewInt(1)))
+	}
+	return chain
+}
+
+// minted is the total of such a chain's transfers, by each table.
+const minted = `SELECT sum(amount)::text FROM erc20_transfers UNION ALL SELECT max(balance)::text FROM erc20_balances`

@@ -44,7 +44,7 @@ func main() {
 	x := indexer{known: protocols}
 	a.Flags.Func("protocol-id", "the `protocol` to set up or backfill; may repeat (default: all)", x.choose)
 	a.Flags.StringVar(&x.cursor, "cursor", "live", "the `name` of live ingestion's cursor")
-	a.Flags.BoolVar(&x.reset, "reset", false, "delete what a backfill has written, and start it over")
+	a.Flags.Lookup("reset").Usage = "delete what a backfill has written, and start it over"
 	steps := a.Flags.Uint("steps", 0, "apply only this many schema migrations, and register no protocol (default: all)")
 	passphrase := a.Flags.String("passphrase", "", "refuse a node whose network has another `passphrase`")
 	a.Env("db", "DATABASE_URL")
@@ -58,6 +58,9 @@ func main() {
 				URLs: a.RPC, Passphrase: *passphrase, Logger: x.config.Logger, OnRequest: app.OnRequest[stellar.RequestStats](a),
 			})
 			defer x.source.Close()
+			if x.reset = a.TakeReset(); x.reset && a.Chosen() != history && a.Chosen() != currentState {
+				return errors.New("-reset is for the commands history and current-state")
+			}
 			if x.chosen == nil {
 				x.chosen = x.known
 			}

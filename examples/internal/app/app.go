@@ -43,10 +43,14 @@ type App struct {
 	level    slog.LevelVar     // of Log
 	env      map[string]string // by flag
 	commands []command
+	chosen   string
 	schema   string // the library's
 	console  *console
 	cleanup  []func()
 	warnings []func() // that wait for Log
+
+	reset, resetTaken bool
+	wasReset          map[[2]string]bool // by chain and index
 
 	// monitor and metrics are nil without an address to listen on.
 	address string
@@ -57,6 +61,7 @@ type App struct {
 // New returns an app with the shared flags. name is the example's directory.
 func New(name string) *App {
 	a := &App{Flags: flag.NewFlagSet(name, flag.ContinueOnError), From: chainsink.Oldest, env: map[string]string{}}
+	a.wasReset = map[[2]string]bool{}
 	a.defineFlags()
 	return a
 }
@@ -110,7 +115,7 @@ func (a *App) main(ctx context.Context, args []string, out *os.File, run func(co
 	case err == nil:
 		return 0
 	case !interrupted:
-		return fail(1, err)
+		return fail(1, a.suggestReset(err))
 	case a.To != nil: // a script must not take this for a finished job
 		return fail(1, fmt.Errorf("interrupted before block %d was committed", *a.To))
 	}

@@ -25,6 +25,9 @@ func (a *App) Command(name, summary string, run func(ctx context.Context) error)
 	a.commands = append(a.commands, command{name, summary, run})
 }
 
+// Chosen returns the name of the subcommand that runs, or "".
+func (a *App) Chosen() string { return a.chosen }
+
 // Env makes an environment variable the default of a flag.
 func (a *App) Env(flag, variable string) {
 	a.env[flag] = variable
@@ -52,6 +55,7 @@ func (a *App) defineFlags() {
 		a.To = &height
 		return err
 	})
+	a.Flags.BoolVar(&a.reset, "reset", false, "delete what was indexed, and start over with these flags")
 	a.Flags.StringVar(&a.address, "listen", "", "serve /, /status, /healthz, /readyz and /metrics at this `address`, such as 127.0.0.1:8080")
 	a.Flags.TextVar(&a.level, "log-level", new(slog.LevelVar), "the least `level` to log: debug, info, warn or error")
 }
@@ -71,7 +75,7 @@ func (a *App) parse(args []string, run func(context.Context) error) (func(contex
 		return nil, err
 	}
 	if i := slices.IndexFunc(a.commands, func(c command) bool { return c.name == a.Flags.Arg(0) }); i >= 0 {
-		run = a.commands[i].run
+		run, a.chosen = a.commands[i].run, a.commands[i].name
 		if err := a.Flags.Parse(a.Flags.Args()[1:]); err != nil {
 			return nil, err
 		}

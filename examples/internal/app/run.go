@@ -18,6 +18,9 @@ import (
 // Run runs the tasks until -to is committed or, without -to, until the program is interrupted.
 func (a *App) Run(ctx context.Context, tasks ...chainsink.Task) error {
 	a.watch(tasks...)
+	if err := a.StartOver(ctx, tasks...); err != nil {
+		return err
+	}
 	if a.To != nil {
 		return chainsink.Converge(ctx, tasks...)
 	}
@@ -35,6 +38,9 @@ type Scene struct {
 // in sql have gone and which have come.
 func (a *App) Play(ctx context.Context, task chainsink.Task, sql string, scenes ...Scene) error {
 	a.watch(task)
+	if err := a.StartOver(ctx, task); err != nil {
+		return err
+	}
 	var before []*pgconn.Result
 	var head uint64
 	for _, scene := range scenes {
