@@ -27,8 +27,15 @@ func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool
 		return err
 	}
 
-	feed := evm.Logs(evm.LogFilter{Addresses: tokens, Topics: [][]common.Hash{{transferTopic}}}, decodeTransfer)
 	tables := transfersTable
+	if balances {
+		tables += balancesTable
+	}
+	if err := a.CreateTables(ctx, tables); err != nil {
+		return err
+	}
+
+	feed := evm.Logs(evm.LogFilter{Addresses: tokens, Topics: [][]common.Hash{{transferTopic}}}, decodeTransfer)
 	indexes := []chainsink.Registration{chainsink.Index[transfer]{
 		Name: "transfers", Start: a.From, Stop: a.To, Feed: feed,
 		Destination:      chainsink.InsertFunc[transfer](insertTransfers),
@@ -38,15 +45,15 @@ func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool
 	if balances {
 		// A larger batch folds more of a holder's transfers into one write.
 		node.Config.MaxBufferBytes = 128 << 20
-		tables += balancesTable
+		from, err := startOf(ctx, a, chainsink.NewChain(node.Config, node.Source, indexes...))
+		if err != nil {
+			return err
+		}
 		indexes = append(indexes, chainsink.Index[transfer]{
-			Name: "balances", Start: a.From, Stop: a.To, Feed: feed,
+			Name: "balances", Start: from, Stop: a.To, Feed: feed,
 			Destination: chainsink.InsertFunc[transfer](addToBalances),
 			Undo:        chainsink.Journal{Table: "erc20_balances"},
 		})
-	}
-	if err := a.CreateTables(ctx, tables); err != nil {
-		return err
 	}
 
 	chain := chainsink.NewChain(node.Config, node.Source, indexes...)
@@ -54,4 +61,19 @@ func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool
 		return demo(ctx, a, chain, node.Dev, balances)
 	}
 	return a.Run(ctx, chain)
+}
+
+// startOf returns the block at which the transfers began. Balances that are added later must begin
+// there too, though the latest and the oldest block have moved on.
+func startOf(ctx context.Context, a *app.App, transfers *chainsink.Chain) (uint64, error) {
+	if err := a.StartOver(ctx, transfers); err != nil {
+		return 0, err
+	}
+	states, err := transfers.List(ctx)
+	for _, state := range states {
+		if state.Registered {
+			return state.Start, nil
+		}
+	}
+	return a.From, err
 }

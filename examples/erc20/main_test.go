@@ -202,3 +202,13 @@ func mintingChain(blocks int) *evmtest.Chain {
 
 // minted is the total of such a chain's transfers, by each table.
 const minted = `SELECT sum(amount)::text FROM erc20_transfers UNION ALL SELECT max(balance)::text FROM erc20_balances`
+
+func TestBalancesAddedLaterStartWithTheTransfers(t *testing.T) {
+	t.Parallel()
+	db, chain := pgtest.New(t), mintingChain(9)
+	node := evmtest.Start(t, chain, evmtest.Config{SyncedTo: 5})
+	succeed(t, "-rpc", node.URL, "-db", db.URL, "-from", "latest", "-to", "5")
+	node.Configure(func(c *evmtest.Config) { c.SyncedTo = 0 })
+	succeed(t, "-rpc", node.URL, "-db", db.URL, "-from", "latest", "-to", "9", "-balances")
+	assert.Equal(t, []string{"5", "5"}, column(t, db, minted))
+}
