@@ -87,3 +87,19 @@ func TestTableThatWasMadeAgain(t *testing.T) {
 	require.NoError(t, f.converge(f.ledger()))
 	f.requireExact("ledger")
 }
+
+func TestResetKeepsRowsBelowTheStart(t *testing.T) {
+	f := newFixture(t)
+	f.grow(8)
+	f.exec(`INSERT INTO ledger VALUES (2, 'imported', 0)`)
+	x := f.ledger()
+	for _, x.Start = range []uint64{5, 7, 3, 1} {
+		require.NoError(t, f.chain(x).Reset(f.ctx(), "ledger"))
+		require.NoError(t, f.converge(x))
+		want := f.canonical(x.Start, f.Next())
+		if x.Start > 2 {
+			want = append(want, "(2,imported,0)")
+		}
+		assert.ElementsMatch(t, want, f.rows("ledger"), "from %d", x.Start)
+	}
+}

@@ -158,7 +158,11 @@ func (c *Chain) reset(ctx context.Context, tx pgx.Tx, d *destination, old cursor
 	if err := c.callPrune(ctx, tx, d, old.start); err != nil {
 		return d.blame(err)
 	}
-	if err := set.Clear(ctx, tx); err != nil {
+	from := min(old.start, start)
+	if d.hasTimers() {
+		from = 0 // one that was set for the past may have added a row below the start
+	}
+	if err := set.Clear(ctx, tx, from); err != nil {
 		return d.blame(err)
 	}
 	return nil

@@ -178,7 +178,7 @@ func TestClearAndRelease(t *testing.T) {
 	one, two := s.declared("1", "x", append(journal("a", "b"), log)...), s.declared("2", "x", journal("log")...)
 	s.write(one, 1, `INSERT INTO log VALUES (1, 'x', 1)`)
 	s.write(two, 1, `INSERT INTO log VALUES (2, 'x', 1)`)
-	clearOne := func(tx pgx.Tx) error { return one.Clear(s.ctx, tx) }
+	clearOne := func(tx pgx.Tx) error { return one.Clear(s.ctx, tx, 0) }
 	s.refused(s.tx(clearOne), "log", "no column tells their rows apart")
 
 	two = s.declared("2", "x", log)

@@ -22,10 +22,10 @@ func (s Set) Prune(ctx context.Context, tx pgx.Tx, from uint64) error {
 	return nil
 }
 
-// Clear deletes all of the destination's rows and entries. It refuses a shared table in which they
-// cannot be told from another's.
-func (s Set) Clear(ctx context.Context, tx pgx.Tx) error {
-	if err := s.clear(ctx, tx); err != nil {
+// Clear deletes the destination's entries, its journaled rows, and its appended rows from the given
+// height up. It refuses a shared table in which they cannot be told from another's.
+func (s Set) Clear(ctx context.Context, tx pgx.Tx, from uint64) error {
+	if err := s.clear(ctx, tx, from); err != nil {
 		return fmt.Errorf("clear tables: %w", err)
 	}
 	return nil
@@ -43,7 +43,7 @@ func (s Set) prune(ctx context.Context, tx pgx.Tx, from int64) error {
 	return s.run(ctx, tx, relations, stages, from)
 }
 
-func (s Set) clear(ctx context.Context, tx pgx.Tx) error {
+func (s Set) clear(ctx context.Context, tx pgx.Tx, from uint64) error {
 	relations, err := s.resolve(ctx, tx)
 	if err != nil {
 		return err
@@ -61,8 +61,8 @@ func (s Set) clear(ctx context.Context, tx pgx.Tx) error {
 		}
 		where := s.owned(r)
 		if !r.Journaled {
-			// A row with no height is the application's own.
-			where += " AND t." + ident(r.Height) + " IS NOT NULL"
+			// A row with a lower height, or none, is the application's own.
+			where += fmt.Sprintf(" AND t.%s >= %d", ident(r.Height), from)
 		}
 		all = append(all, &change{relation: r, where: where})
 	}
