@@ -164,7 +164,7 @@ func TestARefusedStartStoresNoCursor(t *testing.T) {
 	f := newFixture(t, "added")
 	f.grow(5)
 	require.NoError(t, f.converge(f.ledger()))
-	requireAs[*chainsink.MismatchError](t, f.converge(ledger(f.testChain, "added", "typo"), ledger(f.testChain, "ledger", "typo")))
+	require.ErrorAs(t, f.converge(ledger(f.testChain, "added", "typo"), ledger(f.testChain, "ledger", "typo")), new(*chainsink.MismatchError))
 	require.NoError(t, f.converge(ledger(f.testChain, "added"), f.ledger()))
 	f.requireExact("added")
 }
@@ -179,6 +179,6 @@ func TestAStopBelowTheResolvedStartIsRefused(t *testing.T) {
 	x.Start = 0
 	require.NoError(t, f.converge(x))
 	x.Start = chainsink.Latest
-	requireAs[*chainsink.ConfigError](t, f.chain(x).Reset(f.ctx(), "ledger"))
+	require.ErrorAs(t, f.chain(x).Reset(f.ctx(), "ledger"), new(*chainsink.ConfigError))
 	assert.Equal(t, f.canonical(0, 5), f.rows("ledger"))
 }

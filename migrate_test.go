@@ -38,7 +38,7 @@ func TestHostAppliesTheMigrationsItself(t *testing.T) {
 		assert.Equal(t, fmt.Sprint("version ", i), requireAs[*chainsink.MismatchError](t, f.converge(x)).Stored)
 		f.exec(step)
 	}
-	requireAs[*chainsink.TableError](t, f.converge(x))
+	require.ErrorAs(t, f.converge(x), new(*chainsink.TableError))
 	f.exec(triggers)
 	require.NoError(t, f.converge(x))
 

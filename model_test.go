@@ -381,6 +381,6 @@ func (w *world) checkDeepFork() {
 		w.chain.Mine(event{"a", 1})
 	}
 	err := w.converge(w.newChain(w.pool, w.db.Schema, w.batchSize, w.everyName()))
-	requireAs[*chainsink.DeepReorgError](w.t, err)
+	require.ErrorAs(w.t, err, new(*chainsink.DeepReorgError))
 	require.Equal(w.t, before, snapshot())
 }

@@ -60,7 +60,7 @@ func TestRemoveStopsADestinationAndKeepsItsRows(t *testing.T) {
 	_ = stop()
 	assert.Equal(t, f.canonical(0, 5), f.rows("old"))
 	assert.Equal(t, chainsink.StatusRemoved, f.state("old").Status)
-	requireAs[*chainsink.ConfigError](t, f.chain().Remove(f.ctx(), "absent"))
+	require.ErrorAs(t, f.chain().Remove(f.ctx(), "absent"), new(*chainsink.ConfigError))
 
 	assert.Equal(t, "status", requireAs[*chainsink.MismatchError](t, f.converge(old)).What)
 	require.NoError(t, f.chain(old).Reset(f.ctx(), "old"))

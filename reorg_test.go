@@ -71,7 +71,7 @@ func TestSmallPrunesDoNotAddUp(t *testing.T) {
 	}
 	f.Fork(20)
 	f.grow(1)
-	requireAs[*chainsink.DeepReorgError](t, f.converge(f.ledger()))
+	require.ErrorAs(t, f.converge(f.ledger()), new(*chainsink.DeepReorgError))
 }
 
 func TestNodeThatIsBehindProvesNothing(t *testing.T) {
@@ -134,7 +134,7 @@ func TestConfirmationsAndFinality(t *testing.T) {
 	f.Fork(18)
 	f.grow(6)
 	err := converge()
-	requireAs[*chainsink.DeepReorgError](t, err)
+	require.ErrorAs(t, err, new(*chainsink.DeepReorgError))
 	assert.Equal(t, "confirmed", requireAs[*chainsink.DestinationError](t, err).Name)
 	assert.Equal(t, before, f.rows("confirmed"))
 }
