@@ -28,7 +28,7 @@ type Fact struct {
 // NewFacts returns the facts of the chain that config names. It does no I/O.
 func NewFacts(config Config) *Facts {
 	config = config.withDefaults()
-	return &Facts{config: config, db: database{pool: config.DB, schema: config.Schema, background: true}}
+	return &Facts{config: config, db: database{pool: config.DB, schema: config.Schema}}
 }
 
 // Settled reports whether a height is beyond the reach of a reorg from head.

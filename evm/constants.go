@@ -2,6 +2,7 @@ package evm
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -123,6 +124,9 @@ func (c *Constants) view(ctx context.Context, wanted map[string]*constant) (chai
 		delete(view.hashes, head.Height)
 		heights := slices.Collect(maps.Keys(view.hashes))
 		headers, err := r.headers(ctx, fewTries, heights...)
+		if errors.Is(err, chainsink.ErrPruned) {
+			err = nil // A value whose block cannot be checked is asked for again.
+		}
 		for i, h := range headers {
 			view.hashes[heights[i]] = h.Hash
 		}

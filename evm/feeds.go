@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/chainsink/chainsink"
 )
 
@@ -45,6 +47,11 @@ func NoRows() chainsink.Feed[struct{}] {
 	return chainsink.NewFeed(Filter{}, func(_ context.Context, _ chainsink.Block[Block], rows []struct{}) ([]struct{}, error) {
 		return rows, nil
 	})
+}
+
+// NoInsert returns the destination that goes with [NoRows]. It leaves pruning to the index's Undo.
+func NoInsert() chainsink.Destination[struct{}] {
+	return chainsink.InsertFunc[struct{}](func(context.Context, pgx.Tx, chainsink.Batch[struct{}]) error { return nil })
 }
 
 // An item is something of a block that a feed decodes. where names it in an error.

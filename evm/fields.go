@@ -99,7 +99,12 @@ func (p *objectParser) visit(v *fastjson.Value, take func(key []byte, v *fastjso
 		case fieldMalformed:
 			p.bad = string(key)
 		case fieldOther:
-			p.rest = v.MarshalTo(append(appendKey(append(p.rest, ','), key), ':'))
+			p.rest = append(appendString(append(p.rest, ','), key), ':')
+			if v.Type() == fastjson.TypeString {
+				p.rest = appendString(p.rest, v.GetStringBytes())
+			} else {
+				p.rest = v.MarshalTo(p.rest)
+			}
 		}
 	})
 	if len(p.rest) == 0 {
@@ -111,14 +116,15 @@ func (p *objectParser) visit(v *fastjson.Value, take func(key []byte, v *fastjso
 	return fields
 }
 
-func appendKey(dst, key []byte) []byte {
-	for _, c := range key {
+// appendString quotes text. fastjson would use Go's escapes, which are not all JSON's.
+func appendString(dst, text []byte) []byte {
+	for _, c := range text {
 		if c < ' ' || c > '~' || c == '"' || c == '\\' {
-			quoted, _ := json.Marshal(string(key)) // a string cannot fail
+			quoted, _ := json.Marshal(string(text)) // a string cannot fail
 			return append(dst, quoted...)
 		}
 	}
-	return append(append(append(dst, '"'), key...), '"')
+	return append(append(append(dst, '"'), text...), '"')
 }
 
 func setQuantity(dst *uint64, v *fastjson.Value) (ok bool) {
