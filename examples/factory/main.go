@@ -22,7 +22,7 @@ const mainnetStart = 10_000_835
 
 func main() {
 	a := app.New("factory")
-	factories := evmapp.Addresses(a.Flags, "factory", "a factory's `address`; may repeat (default: Uniswap V2's, on Ethereum)")
+	factories := evmapp.Addresses(a, "factory", "a factory's `address`; may repeat (default: Uniswap V2's, on Ethereum)")
 	a.Main(func(ctx context.Context) error { return run(ctx, a, *factories) })
 }
 
