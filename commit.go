@@ -254,10 +254,14 @@ func (s *step) announce(moves []move, took time.Duration) {
 		}
 		if b := mv.batch; b != nil {
 			if inserted[b] == nil {
-				inserted[b] = &Inserted{s.id, b.Range, map[string]int{}, b.bytes, b.loadTime, took}
+				inserted[b] = &Inserted{s.id, b.Range, map[string]int{}, map[string]int{}, b.bytes, b.loadTime, took}
 				order = append(order, inserted[b])
 			}
 			inserted[b].Rows[mv.name] = mv.part.rows.count()
+			if skips := mv.part.skipped; skips.count > 0 {
+				inserted[b].Skipped[mv.name] = skips.count
+				mv.warnOfSkips(s.log, skips)
+			}
 		}
 	}
 	if len(pruned.Destinations) > 0 {

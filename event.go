@@ -30,6 +30,8 @@ type Inserted struct {
 	Range Range
 	// Rows counts the rows by destination. Every destination that moved has an entry.
 	Rows map[string]int
+	// Skipped counts by destination what its decoder could not read: see [Skip].
+	Skipped map[string]int
 	// Bytes is how much was loaded.
 	Bytes int
 	// Load is the time spent loading and decoding, summed over loads that may have overlapped.

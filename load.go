@@ -109,7 +109,8 @@ func (l *loaded) decode(ctx context.Context) error {
 	for i, m := range l.members {
 		if err := guard(func() error {
 			decoded, err := m.decode(ctx, l.blocks, m.keys)
-			l.parts[i].rows, l.parts[i].ends = decoded.rows, decoded.ends
+			decoded.found = l.parts[i].found
+			l.parts[i] = decoded
 			return err
 		}); err != nil {
 			return m.blame(mark(err, isTransient(err, errors.Is(err, ErrNotReached))))

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/chainsink/chainsink/internal/undo"
@@ -20,7 +21,7 @@ type Registration interface {
 	erase() *destination
 }
 
-// destination is an Index with its row type erased. It does not change once its chain is made.
+// destination is an Index with its row type erased. Its settings do not change once its chain is made.
 type destination struct {
 	chain, name    string
 	version        int64
@@ -50,6 +51,9 @@ type destination struct {
 	wake chan struct{}
 	// err is the first thing that is wrong with the Index.
 	err error
+
+	// skipped counts each [Skip] of the batches that this process has committed.
+	skipped atomic.Uint64
 }
 
 func (x Index[R]) erase() *destination {

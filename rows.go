@@ -16,7 +16,8 @@ type part struct {
 	// ends[i] is where the rows of the batch's block i end.
 	ends []int
 	// found are the keys that the batch's blocks created.
-	found []foundKey
+	found   []foundKey
+	skipped skipped
 }
 
 // rowSet is a destination's decoded rows, with their type erased.
@@ -35,6 +36,8 @@ type typedRows[R any] struct {
 }
 
 func (x Index[R]) decode(ctx context.Context, blocks any, keys *Keys) (part, error) {
+	var skips tally
+	ctx = context.WithValue(ctx, tallyKey{}, &skips)
 	rows, ends, err := x.Feed.decode(ctx, blocks, keys)
 	if err != nil {
 		return part{}, err
@@ -44,7 +47,7 @@ func (x Index[R]) decode(ctx context.Context, blocks any, keys *Keys) (part, err
 			return part{}, fmt.Errorf("prepare: %w", err)
 		}
 	}
-	return part{rows: typedRows[R]{x.Destination, rows}, ends: ends}, nil
+	return part{rows: typedRows[R]{x.Destination, rows}, ends: ends, skipped: skips.skipped}, nil
 }
 
 func (t typedRows[R]) count() int { return len(t.rows) }
@@ -146,6 +149,7 @@ func joinBatches(batches []*batch) *batch {
 			}
 			offset += p.rows.count()
 			whole.found = append(whole.found, p.found...)
+			whole.skipped.add(p.skipped)
 			sets = append(sets, p.rows)
 		}
 		whole.rows = sets[0].concat(sets)

@@ -79,12 +79,12 @@ func (d *EventDecoder[T]) Signature() string { return d.matcher.signature }
 // Filter returns what must be loaded for the decoder. It fails for an anonymous event that nothing
 // tells from the chain's other logs.
 func (d *EventDecoder[T]) Filter() (Filter, error) {
-	filter := Filter{Logs: []LogFilter{d.matcher.logs}, With: d.with, Layout: d.matcher.layout()}
+	filter := Filter{Logs: []LogFilter{d.matcher.logs}, With: d.with, Layout: d.matcher.layout(), misfit: d.matcher.misfit}
 	return filter.canonical(), d.matcher.checkSelective()
 }
 
-// Matches reports whether the filter selects the log and it has the event's layout. A mismatch is
-// counted, and goes to [EventFilter.OnMismatch].
+// Matches reports whether the filter selects the log and it has the event's layout. A mismatch goes
+// to [EventFilter.OnMismatch].
 func (d *EventDecoder[T]) Matches(log *Log) bool {
 	ok, mismatch := d.matcher.match(log)
 	if mismatch != nil {
@@ -104,9 +104,6 @@ func (d *EventDecoder[T]) Decode(log *Log) (T, bool, error) {
 	d.fill(&event, log)
 	return event, true, nil
 }
-
-// Mismatches counts the mismatches so far. A log that was loaded twice counts twice.
-func (d *EventDecoder[T]) Mismatches() uint64 { return d.matcher.mismatches.Load() }
 
 func (d *EventDecoder[T]) fill(event *T, log *Log) {
 	target := reflect.ValueOf(event).Elem()

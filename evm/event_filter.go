@@ -3,12 +3,9 @@ package evm
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -35,7 +32,7 @@ type EventFilter struct {
 
 	// OnMismatch is told of each log that has the event's signature and another layout, which is
 	// skipped. It is called concurrently while loading, so it can see a log twice, or one that a reorg
-	// removes. [Router.OnMismatch] is exact. Default: [LogMismatches] to [slog.Default].
+	// removes. [Router.OnMismatch] and [chainsink.Inserted.Skipped] are exact.
 	OnMismatch func(Mismatch)
 }
 
@@ -46,18 +43,10 @@ type Mismatch struct {
 	// Event is the signature, and Err what does not fit it.
 	Event string
 	Err   error
-	// Count is how many the decoder has met since it was made, this one included.
-	Count uint64
 }
 
-// LogMismatches returns an [EventFilter.OnMismatch] that warns of the 1st, 10th, 100th and so on.
-func LogMismatches(logger *slog.Logger) func(Mismatch) {
-	return func(m Mismatch) {
-		if strings.TrimRight(strconv.FormatUint(m.Count, 10), "0") == "1" {
-			logger.Warn("skipped a log with another layout", "count", m.Count, "event", m.Event, "reason", m.Err,
-				"address", m.Log.Address, "block", m.Log.BlockNumber, "tx", m.Log.TxHash)
-		}
-	}
+func (m Mismatch) Error() string {
+	return fmt.Sprintf("%s, from %s in block %d, has another layout than %s: %v", m.Log.where(), m.Log.Address, m.Log.BlockNumber, m.Event, m.Err)
 }
 
 // eventMatcher is an EventFilter that has been checked.
@@ -71,7 +60,6 @@ type eventMatcher struct {
 
 	signature  string
 	onMismatch func(Mismatch)
-	mismatches atomic.Uint64
 }
 
 type argumentKeys struct {
@@ -81,9 +69,6 @@ type argumentKeys struct {
 
 func newEventMatcher(f EventFilter) (m *eventMatcher, err error) {
 	m = &eventMatcher{onMismatch: f.OnMismatch, logs: LogFilter{Topics: make([][]common.Hash, maxTopics)}}
-	if m.onMismatch == nil {
-		m.onMismatch = LogMismatches(slog.Default())
-	}
 	if f.ABI != nil {
 		if m.event, err = f.ABI.event(f.Event); err != nil {
 			return nil, err
@@ -197,9 +182,16 @@ func (m *eventMatcher) match(log *Log) (ok bool, mismatch error) {
 	return true, nil
 }
 
-// report counts a mismatch and tells the host.
-func (m *eventMatcher) report(log *Log, err error) Mismatch {
-	mismatch := Mismatch{Log: log, Event: m.signature, Err: err, Count: m.mismatches.Add(1)}
-	m.onMismatch(mismatch)
-	return mismatch
+// misfit returns why the log is a mismatch, and nil if it is none.
+func (m *eventMatcher) misfit(log *Log) error {
+	if _, mismatch := m.match(log); mismatch != nil {
+		return Mismatch{log, m.signature, mismatch}
+	}
+	return nil
+}
+
+func (m *eventMatcher) report(log *Log, err error) {
+	if m.onMismatch != nil {
+		m.onMismatch(Mismatch{log, m.signature, err})
+	}
 }

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"math/big"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/ethereum/go-ethereum/accounts/abi"
@@ -105,7 +107,7 @@ func TestEventsSkipAndCountOtherLayouts(t *testing.T) {
 
 	var reasons []string
 	feed := evm.EventsOf[typedTransfer](evm.EventFilter{Event: erc20Signature, OnMismatch: func(m evm.Mismatch) {
-		reasons = append(reasons, fmt.Sprintf("%d %d %.24s", m.Count, m.Log.Index, m.Err))
+		reasons = append(reasons, fmt.Sprintf("%d %d %.24s", len(reasons)+1, m.Log.Index, m.Err))
 	}})
 	lines, err := convergeNoted(t, n, source, feed, insert)
 	require.NoError(t, err)
@@ -144,17 +146,56 @@ func TestTypedEventsReachTheirTransaction(t *testing.T) {
 	assert.Equal(t, []string{"100000"}, lines)
 }
 
-func TestMismatchesAreLoggedSparingly(t *testing.T) {
+func TestEachFeedCountsItsMismatchesOnce(t *testing.T) {
 	t.Parallel()
-	var out bytes.Buffer
-	decoder, err := evm.NewEventDecoder[struct{}](evm.EventFilter{Event: "E()", OnMismatch: evm.LogMismatches(slog.New(slog.NewTextHandler(&out, nil)))})
-	require.NoError(t, err)
-	for range 150 {
-		assert.False(t, decoder.Matches(&evm.Log{Topics: []common.Hash{keccak("E()")}, Data: []byte{1}}))
-		assert.False(t, decoder.Matches(&evm.Log{}))
+	chain := evmtest.NewChain(evmtest.ChainConfig{})
+	for range 30 {
+		chain.Mine(mixedTransfers()...)
 	}
-	assert.EqualValues(t, 150, decoder.Mismatches())
-	assert.Regexp(t, `^.*count=1 .*\n.*count=10 .*\n.*count=100 .*\n$`, out.String())
+	_, source := serve(t, chain, evmtest.Config{})
+	decoder, err := evm.NewEventDecoder[typedTransfer](evm.EventFilter{Event: erc20Signature})
+	require.NoError(t, err)
+	filter, err := decoder.Filter()
+	require.NoError(t, err)
+	ignore := func(context.Context, pgx.Tx, chainsink.Scope, *struct{}) error { return nil }
+	discard := chainsink.InsertFunc[typedTransfer](func(context.Context, pgx.Tx, chainsink.Batch[typedTransfer]) error { return nil })
+	token := []common.Address{{1}}
+
+	var out bytes.Buffer
+	var mu sync.Mutex
+	skipped, db := map[string]int{}, pgtest.New(t)
+	config := chainsink.Config{Name: "1", DB: db.Pool, Schema: db.Schema, MaxBatchBlocks: 1, Logger: slog.New(slog.NewTextHandler(&out, nil))}
+	config.OnEvent = func(event chainsink.Event) {
+		mu.Lock()
+		defer mu.Unlock()
+		if e, ok := event.(chainsink.Inserted); ok {
+			for name, count := range e.Skipped {
+				skipped[name] += count
+			}
+		}
+	}
+	typed := func(name string, feed chainsink.Feed[typedTransfer]) chainsink.Registration {
+		return chainsink.Index[typedTransfer]{Name: name, Feed: feed, Destination: discard, Confirmations: 1}
+	}
+	routed := func(name string, handlers ...evm.Handler) chainsink.Registration {
+		return chainsink.Index[evm.Routed]{Name: name, Feed: evm.Router{Handlers: handlers}.Feed(), Destination: evm.Dispatch(), Confirmations: 1}
+	}
+	chain.Mine()
+	require.NoError(t, chainsink.Converge(t.Context(), chainsink.NewChain(config, source,
+		typed("events", evm.Events[typedTransfer](erc20Signature)),
+		typed("children", evm.Factories(evm.Contracts[typedTransfer]{Kind: "token", Addresses: token, Filter: filter, Decode: decoder.Decode})),
+		typed("creations", evm.Factories(
+			evm.Contracts[typedTransfer]{Kind: "token", Addresses: token, Creates: []evm.Creation{
+				{Kind: "holder", Event: evm.EventFilter{Event: erc20Signature}, Arguments: []string{"to"}},
+			}},
+			evm.Contracts[typedTransfer]{Kind: "holder", Filter: filter, Decode: decoder.Decode})),
+		routed("both", evm.On(erc20Signature, ignore), evm.On(erc721Signature, ignore)),
+		routed("elsewhere", evm.On(erc20Signature, ignore), evm.On(erc721Signature, ignore).At(common.Address{2}.Hex())),
+	)))
+	assert.Equal(t, map[string]int{"events": 120, "children": 120, "creations": 120, "both": 90, "elsewhere": 120}, skipped)
+	warnings := regexp.MustCompile(`destination=events count=(\d+) .*4 topics`).FindAllStringSubmatch(out.String(), -1)
+	require.Len(t, warnings, 3, out.String())
+	assert.Equal(t, []string{"4", "12", "100"}, []string{warnings[0][1], warnings[1][1], warnings[2][1]})
 }
 
 func TestStructsThatDoNotFit(t *testing.T) {
@@ -190,6 +231,8 @@ func TestStructsThatDoNotFit(t *testing.T) {
 	_ = hidden{}.n
 }
 
+func unexpected(t *testing.T) func(evm.Mismatch) { return func(m evm.Mismatch) { t.Error(m) } }
+
 func TestFieldsOfEachKind(t *testing.T) {
 	t.Parallel()
 	type point struct{ X, Y int32 }
@@ -204,7 +247,7 @@ func TestFieldsOfEachKind(t *testing.T) {
 	}
 	decoder, err := evm.NewEventDecoder[event](evm.EventFilter{
 		Event: "E(string indexed name, uint128 _value, int256 debt, (int24, int24), fixed168x2 rate, bool unused)",
-		Where: map[string][]string{"name": {"bob", "eve"}, "debt": {"-5"}},
+		Where: map[string][]string{"name": {"bob", "eve"}, "debt": {"-5"}}, OnMismatch: unexpected(t),
 	})
 	require.NoError(t, err)
 	topics := []common.Hash{keccak("E(string,uint128,int256,(int24,int24),fixed168x2,bool)"), keccak("bob")}
@@ -216,23 +259,20 @@ func TestFieldsOfEachKind(t *testing.T) {
 
 	assert.False(t, decoder.Matches(&evm.Log{Topics: topics, Data: abiWords(4, 5, -1, 2, -150, 1)}))
 	assert.False(t, decoder.Matches(&evm.Log{Topics: []common.Hash{topics[0], keccak("al")}, Data: log.Data}))
-	assert.Zero(t, decoder.Mismatches())
 }
 
 func TestAnABIsOtherEventsAreNotMisread(t *testing.T) {
 	t.Parallel()
 	contract := parseABI(t, `["event A(bytes32 indexed key) anonymous", "event B()", "event `+erc20Signature+`", "event `+erc721Signature+`"]`)
-	anonymous, err := evm.NewEventDecoder[struct{}](evm.EventFilter{ABI: contract, Event: "A"})
+	anonymous, err := evm.NewEventDecoder[struct{}](evm.EventFilter{ABI: contract, Event: "A", OnMismatch: unexpected(t)})
 	require.NoError(t, err)
 	assert.True(t, anonymous.Matches(&evm.Log{Topics: []common.Hash{{1}}}))
 	assert.False(t, anonymous.Matches(&evm.Log{Topics: []common.Hash{keccak("B()")}}))
 	assert.False(t, anonymous.Matches(&evm.Log{}))
-	assert.Zero(t, anonymous.Mismatches())
 
-	erc20, err := evm.NewEventDecoder[struct{}](evm.EventFilter{ABI: contract, Event: erc20Signature})
+	erc20, err := evm.NewEventDecoder[struct{}](evm.EventFilter{ABI: contract, Event: erc20Signature, OnMismatch: unexpected(t)})
 	require.NoError(t, err)
 	assert.False(t, erc20.Matches(&evm.Log{Topics: mixedTransfers()[1].Topics}))
-	assert.Zero(t, erc20.Mismatches())
 }
 
 func TestRouterKeepsChainOrderThroughAFork(t *testing.T) {

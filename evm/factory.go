@@ -275,12 +275,16 @@ func (f *family[R]) filter(keys []string) (filter Filter, complete bool) {
 }
 
 func (f *family[R]) discover(block chainsink.Block[Block], keys *chainsink.Keys) {
-	for i := range block.Data.Logs {
-		log := &block.Data.Logs[i]
+	f.eachCreation(block.Data.Logs, keys, func(c *creation, log *Log) { c.addChildren(log, keys) })
+}
+
+func (f *family[R]) eachCreation(logs []Log, keys *chainsink.Keys, visit func(*creation, *Log)) {
+	for i := range logs {
+		log := &logs[i]
 		for _, k := range f.kinds {
 			for j := range k.creations {
 				if c := &k.creations[j]; c.matcher.logs.matches(log) && k.emitted(log, keys) {
-					c.addChildren(log, keys)
+					visit(c, log)
 				}
 			}
 		}
@@ -299,7 +303,12 @@ func (c *creation) addChildren(log *Log, keys *chainsink.Keys) {
 	}
 }
 
-func (f *family[R]) decode(_ context.Context, block chainsink.Block[Block], keys *chainsink.Keys, rows []R) ([]R, error) {
+func (f *family[R]) decode(ctx context.Context, block chainsink.Block[Block], keys *chainsink.Keys, rows []R) ([]R, error) {
+	f.eachCreation(block.Data.Logs, keys, func(c *creation, log *Log) {
+		if reason := c.matcher.misfit(log); reason != nil {
+			chainsink.Skip(ctx, reason)
+		}
+	})
 	var readers []*kind[R] // of the log that was accepted last
 	matcher := LogMatcher{filters: []LogFilter{{}}, byAddress: f.byAddress, also: func(log *Log) bool {
 		readers = readers[:0]
@@ -313,7 +322,7 @@ func (f *family[R]) decode(_ context.Context, block chainsink.Block[Block], keys
 	for log := range matcher.Matches(block.Data.Logs) {
 		for _, k := range readers {
 			var err error
-			if rows, err = appendRow(rows, log, k.Decode); err != nil {
+			if rows, err = appendLog(ctx, rows, log, &k.Filter, k.Decode); err != nil {
 				return rows, err
 			}
 		}

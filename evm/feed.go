@@ -1,6 +1,7 @@
 package evm
 
 import (
+	"context"
 	"errors"
 	"iter"
 
@@ -29,9 +30,29 @@ func LogsOf[R any](filter Filter, decode func(*Log) (row R, ok bool, err error))
 		return chainsink.Feed[R]{Err: err}
 	case len(filter.Logs) == 0:
 		return chainsink.Feed[R]{Err: errors.New("a log filter is required")}
+	case decode == nil:
+		return chainsink.Feed[R]{Err: errNoDecode}
 	}
 	matcher := NewLogMatcher(filter.Logs...)
-	return feedOf(filter.canonical(), decode, func(b *Block) iter.Seq[*Log] { return matcher.Matches(b.Logs) })
+	return chainsink.NewFeed(filter.canonical(), func(ctx context.Context, block chainsink.Block[Block], rows []R) (_ []R, err error) {
+		for log := range matcher.Matches(block.Data.Logs) {
+			if rows, err = appendLog(ctx, rows, log, &filter, decode); err != nil {
+				break
+			}
+		}
+		return rows, err
+	})
+}
+
+// appendLog decodes a log, and tells the engine if it gave no row for its layout.
+func appendLog[R any](ctx context.Context, rows []R, log *Log, filter *Filter, decode func(*Log) (R, bool, error)) ([]R, error) {
+	more, err := appendRow(rows, log, decode)
+	if len(more) == len(rows) && filter.misfit != nil {
+		if reason := filter.misfit(log); reason != nil {
+			chainsink.Skip(ctx, reason)
+		}
+	}
+	return more, err
 }
 
 // A LogMatcher picks a feed's own logs out of a block, which holds those of every destination.

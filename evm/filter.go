@@ -28,6 +28,9 @@ type Filter struct {
 	// Layout stands for how a feed reads what it selects. It loads nothing, but a change refuses the
 	// old cursor.
 	Layout string `json:"layout,omitempty"`
+
+	// misfit, if set, says why a typed decoder cannot read a log that was meant for it.
+	misfit func(*Log) error
 }
 
 // LogFilter selects logs as eth_getLogs does. The zero value selects every log.

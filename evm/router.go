@@ -26,7 +26,7 @@ type Router struct {
 	With Parts
 
 	// OnMismatch is called in a log's turn, in the transaction, if the log has a handler's signature
-	// and no handler's layout. Default: [LogMismatches] to the default logger, while loading.
+	// and no handler's layout. Default: the log counts in [chainsink.Inserted.Skipped].
 	OnMismatch func(ctx context.Context, tx pgx.Tx, scope chainsink.Scope, mismatch Mismatch) error
 }
 
@@ -140,6 +140,7 @@ func (r Router) Decoder() (filter Filter, decode func(*Log) (Routed, bool, error
 	}
 	slices.Sort(layouts)
 	filter.With, filter.Layout = r.With, strings.Join(layouts, "\n")
+	filter.misfit = func(log *Log) error { return misfit(routes, log) }
 	return filter.canonical(), func(log *Log) (Routed, bool, error) {
 		row := Routed{log, r.handlings(routes, log)}
 		return row, len(row.handlings) > 0, nil
@@ -154,9 +155,6 @@ func (r Router) route(handler Handler) (route route, err error) {
 	if filter.ABI = r.ABI; filter.Addresses == nil {
 		filter.Addresses = r.Addresses
 	}
-	if r.OnMismatch != nil {
-		filter.OnMismatch = func(Mismatch) {}
-	}
 	if route.eventMatcher, route.decode, err = handler.compile(filter); err != nil {
 		return route, err
 	}
@@ -166,27 +164,34 @@ func (r Router) route(handler Handler) (route route, err error) {
 func (r Router) handlings(routes []route, log *Log) (handlings []handling) {
 	// A log that names one of the events is none of the anonymous ones.
 	named := slices.ContainsFunc(routes, func(r route) bool { return r.event.Claims(log.Topics) })
-	var misfit *eventMatcher
-	var reason error
 	for _, route := range routes {
 		if named && route.event.Anonymous {
 			continue
 		}
-		if ok, mismatch := route.match(log); ok {
+		if ok, _ := route.match(log); ok {
 			handlings = append(handlings, route.decode(log))
-		} else if mismatch != nil && misfit == nil {
-			misfit, reason = route.eventMatcher, mismatch
 		}
 	}
-	fits := func(r route) bool { return r.event.Claims(log.Topics) && r.event.Check(log.Topics, log.Data) == nil }
-	if misfit == nil || slices.ContainsFunc(routes, fits) {
+	if len(handlings) > 0 || r.OnMismatch == nil {
 		return handlings
 	}
-	mismatch := misfit.report(log, reason)
-	if r.OnMismatch == nil {
-		return nil
+	if mismatch, ok := errors.AsType[Mismatch](misfit(routes, log)); ok {
+		return []handling{func(ctx context.Context, tx pgx.Tx, scope chainsink.Scope) error {
+			return r.OnMismatch(ctx, tx, scope, mismatch)
+		}}
 	}
-	return []handling{func(ctx context.Context, tx pgx.Tx, scope chainsink.Scope) error {
-		return r.OnMismatch(ctx, tx, scope, mismatch)
-	}}
+	return nil
+}
+
+// misfit returns the first mismatch of a log that fits no route of its contract.
+func misfit(routes []route, log *Log) (first error) {
+	for _, r := range routes {
+		if accepts(r.logs.Addresses, log.Address) && r.event.Claims(log.Topics) && r.event.Check(log.Topics, log.Data) == nil {
+			return nil
+		}
+		if first == nil {
+			first = r.misfit(log)
+		}
+	}
+	return first
 }

@@ -20,8 +20,8 @@ type Metrics struct {
 
 	healthy, ready, head, height, lag, caughtUp *prometheus.Desc
 
-	rows, blocks, bytes, faults, reorgs *prometheus.CounterVec
-	load, insert, reorgDepth            *prometheus.HistogramVec
+	rows, skipped, blocks, bytes, faults, reorgs *prometheus.CounterVec
+	load, insert, reorgDepth                     *prometheus.HistogramVec
 
 	calls, callErrors, replyBytes *prometheus.CounterVec
 	requests                      *prometheus.HistogramVec
@@ -56,6 +56,7 @@ func New(monitor *status.Monitor) *Metrics {
 	m.caughtUp = gauge("caught_up", "1 if a destination follows the head or is at its stop.", "chain", "destination")
 
 	m.rows = counter("rows_total", "Rows given to a destination in committed batches.", "chain", "destination")
+	m.skipped = counter("skipped_total", "What a destination's decoder could not read in committed batches, such as logs with another layout.", "chain", "destination")
 	m.blocks = counter("blocks_total", "Heights committed for a destination.", "chain", "destination")
 	m.bytes = counter("loaded_bytes_total", "Bytes loaded for committed batches.", "chain", "task")
 	m.load = histogram("load_seconds", "Time spent loading and decoding a batch, summed over overlapping loads.", seconds, "chain", "task")
@@ -83,6 +84,7 @@ func (m *Metrics) OnEvent(event chainsink.Event) {
 		chain, task := e.Task.Chain, e.Task.String()
 		for name, rows := range e.Rows {
 			m.rows.WithLabelValues(chain, name).Add(float64(rows))
+			m.skipped.WithLabelValues(chain, name).Add(float64(e.Skipped[name]))
 			m.blocks.WithLabelValues(chain, name).Add(float64(e.Range.Len()))
 		}
 		m.bytes.WithLabelValues(chain, task).Add(float64(e.Bytes))

@@ -63,7 +63,12 @@ func TestMetricsOfARun(t *testing.T) {
 	chain, source := monitored(mux, chainsink.Config{Name: "1", DB: db.Pool, Schema: db.Schema, Logger: slog.New(slog.DiscardHandler)},
 		[]string{evmtest.Start(t, dev, evmtest.Config{}).URL + "/hunter2", broken.URL + "/hunter2"}, chainsink.Index[int]{
 			Name: "logs", Undo: chainsink.Rows{Table: "logs", Height: "height"},
-			Feed:        evm.Logs(evm.LogFilter{}, func(*evm.Log) (int, bool, error) { return 0, true, nil }),
+			Feed: chainsink.NewFeed(evm.Filter{Logs: []evm.LogFilter{{}}}, func(ctx context.Context, block chainsink.Block[evm.Block], rows []int) ([]int, error) {
+				if block.Height == 3 {
+					chainsink.Skip(ctx, errors.New("unreadable"))
+				}
+				return append(rows, make([]int, len(block.Data.Logs))...), nil
+			}),
 			Destination: chainsink.InsertFunc[int](func(context.Context, pgx.Tx, chainsink.Batch[int]) error { return refusal }),
 		})
 	defer source.Close()
@@ -84,6 +89,7 @@ func TestMetricsOfARun(t *testing.T) {
 	const some, logs, main = ` [1-9]\d*`, `{chain="1",destination="logs"}`, `{chain="1",task="1-main"}`
 	scrape("/metrics", `healthy 1`, `ready 1`, `head_height{chain="1"} 11`,
 		`height`+logs+` 11`, `lag_blocks`+logs+` 0`, `caught_up`+logs+` 1`, `rows_total`+logs+` 21`, `blocks_total`+logs+` 15`,
+		`skipped_total`+logs+` 1`,
 		`load_seconds_count`+main+some, `insert_seconds_count`+main+some, `loaded_bytes_total`+main+some,
 		`reorgs_total{chain="1"} 1`, `reorg_depth_blocks_sum{chain="1"} 3`,
 		`rpc_calls_total{endpoint="1",method="eth_getLogs",source="mainnet"}`+some,

@@ -125,9 +125,6 @@ func (t *Table) Identifier() string {
 	return quote(t.schema) + "." + quote(t.name)
 }
 
-// Mismatches counts the logs that were skipped for their layout, as [evm.EventDecoder.Mismatches] does.
-func (t *Table) Mismatches() uint64 { return t.decoder.Mismatches() }
-
 func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
 // identity stands for what goes where, so that rows of two meanings never share a cursor.

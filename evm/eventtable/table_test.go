@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -36,9 +37,10 @@ var token, alice, bob = common.Address{1}, common.Address{0xa}, common.Address{0
 type rig struct {
 	*testing.T
 	*evmtest.Chain
-	db     *pgtest.DB
-	source *evm.Source
-	name   string
+	db      *pgtest.DB
+	source  *evm.Source
+	name    string
+	skipped atomic.Int64
 }
 
 func newRig(t *testing.T, node evmtest.Config) *rig {
@@ -62,6 +64,11 @@ func newTable(t *testing.T, config eventtable.Config) *eventtable.Table {
 
 func (r *rig) converge(indexes ...chainsink.Registration) error {
 	config := chainsink.Config{Name: r.name, DB: r.db.Pool, Schema: r.db.Schema, Logger: slog.New(slog.DiscardHandler)}
+	config.OnEvent = func(event chainsink.Event) {
+		if e, ok := event.(chainsink.Inserted); ok {
+			r.skipped.Add(int64(e.Skipped["transfer"]))
+		}
+	}
 	return chainsink.Converge(r.Context(), chainsink.NewChain(config, r.source, indexes...))
 }
 
@@ -133,7 +140,8 @@ func TestOtherLayoutsAreCountedAndNeverMisread(t *testing.T) {
 	nft, cutOff := transfer(bob, 7), transfer(bob, 8)
 	nft.Topics, nft.Data, cutOff.Data = append(nft.Topics, common.Hash(nft.Data)), nil, cutOff.Data[:20]
 	block := r.Mine(transfer(bob, 1), nft, cutOff, transfer(bob, 2))
-	assert.EqualValues(t, 2, r.index(of(erc20))[0].Mismatches())
+	r.index(of(erc20))
+	assert.EqualValues(t, 2, r.skipped.Load())
 	assert.Equal(t, []string{"0 1", "3 2"}, r.rows("transfer", "log_index, value"))
 	assert.Equal(t, fmt.Sprintf(`1 %d \x%x \x%x \x%x \x%x`, block.Time.Unix(), block.Logs()[3].TxHash, token, alice, bob),
 		r.rows("transfer", `block_number, extract(epoch FROM block_time)::bigint, tx_hash, log_address, "from", "to"`)[1])

@@ -74,13 +74,6 @@ func run(ctx context.Context, a *app.App, tables []*eventtable.Table) error {
 		index.Start, index.Stop = a.From, a.To
 		indexes = append(indexes, index)
 	}
-	defer func() {
-		for _, table := range tables {
-			if n := table.Mismatches(); n > 0 {
-				a.Log.Warn("logs with another layout were skipped", "table", table.Name(), "count", n)
-			}
-		}
-	}()
 
 	chain := chainsink.NewChain(node.Config, node.Source, indexes...)
 	if err := createTables(ctx, a, chain, tables); err != nil {
@@ -129,7 +122,6 @@ func describeTables(a *app.App, o options) (tables []*eventtable.Table, err erro
 		}
 	}
 
-	o.common.OnMismatch = evm.LogMismatches(a.Log)
 	configs, err := eventtable.ForABI(o.common, o.events...)
 	if err != nil {
 		return nil, err

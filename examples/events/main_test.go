@@ -70,7 +70,7 @@ func TestFlagsChooseTheRowsAndARunResumes(t *testing.T) {
 	out, err := execute(t, append(args, "-to", "1")...)
 	require.NoError(t, err, out)
 	assert.Contains(t, out, "wrong checksum")
-	assert.Regexp(t, `another layout were skipped.*table=transfer count=1`, out)
+	assert.Regexp(t, `skipped.*destination=transfer count=1 .*another layout.*31 bytes`, out)
 	out, err = execute(t, append(args, "-to", "2")...)
 	require.NoError(t, err, out)
 	values := func() []string {
