@@ -59,6 +59,8 @@ func TestFailuresAreOneLine(t *testing.T) {
 		{[]string{"-rpc", ""}, 2, "-rpc is empty"},
 		{[]string{"-db", ""}, 2, "-db is empty"},
 		{[]string{"-db", "postgres//me:secret@host"}, 1, "-db is not a valid URL"},
+		{[]string{"-db", strings.Replace(db.URL, "@", ":a@secret@", 1)}, 1, "%40"},
+		{[]string{"-db", "postgres://" + missing.Host + "/secret@" + missing.Host + "/db"}, 1, "%2F"},
 		{[]string{"-db", missing.String()}, 1, `"no_such_database" does not exist`},
 		{[]string{"-db", strings.Replace(db.URL, "search_path=", "search_path=no_", 1)}, 1, "search_path"},
 		{[]string{"-db", db.URL}, 1, "demo: first second"},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -17,11 +18,18 @@ import (
 // minPoolSize leaves room for parallel commits on a machine with few cores.
 const minPoolSize = 8
 
+// strayAt matches a URL in which the rest of a password would be taken for the host or the database,
+// which errors show.
+var strayAt = regexp.MustCompile(`^postgres(ql)?://[^@/]*[@/][^?]*@`)
+
 func (a *App) openDatabase(ctx context.Context) error {
 	if a.dbURL == "" {
 		if err := a.startEmbedded(ctx); err != nil {
 			return err
 		}
+	}
+	if strayAt.MatchString(a.dbURL) {
+		return errors.New(`-db has a stray "@" or "/": in a password or a name, write them as %40 and %2F`)
 	}
 	config, err := pgxpool.ParseConfig(a.dbURL)
 	if err != nil {
