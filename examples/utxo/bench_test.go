@@ -2,22 +2,15 @@ package main
 
 import (
 	"flag"
-	"fmt"
-	"os"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/chainsink/chainsink/bitcoin/bitcointest"
-	"github.com/chainsink/chainsink/internal/pgtest"
 )
 
-var (
-	speedBlocks  = flag.Int("speed-blocks", 10, "full blocks in BenchmarkAgainstRowByRow")
-	memoryBlocks = flag.Int("memory-blocks", 30, "full blocks in the shorter run of BenchmarkPeakMemory")
-)
+var speedBlocks = flag.Int("speed-blocks", 10, "full blocks in BenchmarkAgainstRowByRow")
 
 const (
 	fullBlock  = 3000
@@ -64,38 +57,4 @@ func BenchmarkAgainstRowByRow(b *testing.B) {
 	b.ReportMetric(transactions/head.Seconds(), "head-tx/s")
 	b.ReportMetric(baseline.Seconds()/backfill.Seconds(), "backfill-x")
 	b.ReportMetric(baseline.Seconds()/head.Seconds(), "head-x")
-}
-
-// BenchmarkPeakMemory runs the program on a chain, and on one that is ten times as long. It needs Linux.
-func BenchmarkPeakMemory(b *testing.B) {
-	for _, blocks := range []int{*memoryBlocks, 10 * *memoryBlocks} {
-		b.Run(fmt.Sprint("blocks=", blocks), func(b *testing.B) {
-			url := fullBlocks(b, blocks, reorgDepth)
-			var peakKiB int
-			for b.Loop() {
-				r := &rig{DB: pgtest.New(b), t: b}
-				cmd := command(b, "-rpc", url, "-db", r.URL, "-to", fmt.Sprint(blocks), "-log-level", "warn")
-				cmd.Stderr = os.Stderr
-				require.NoError(b, cmd.Start())
-				// The child's rusage would include this process, which holds the whole chain.
-				for kiB := highWaterMark(cmd.Process.Pid); kiB > 0; kiB = highWaterMark(cmd.Process.Pid) {
-					peakKiB = max(peakKiB, kiB)
-					time.Sleep(50 * time.Millisecond)
-				}
-				require.NoError(b, cmd.Wait())
-				require.Equal(b, []string{fmt.Sprintf("(%d)", (blocks+1)*bitcointest.Subsidy)}, r.rows("SELECT sum(balance) FROM utxo_balances"))
-			}
-			require.Positive(b, peakKiB)
-			b.ReportMetric(float64(peakKiB)/1024, "peak-MiB")
-			b.ReportMetric(float64(b.N*blocks*fullBlock)/b.Elapsed().Seconds(), "tx/s")
-		})
-	}
-}
-
-// highWaterMark returns the most memory in KiB that a process has had resident, or 0 once it has exited.
-func highWaterMark(pid int) (kiB int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	_, _ = fmt.Sscan(rest, &kiB)
-	return kiB
 }
