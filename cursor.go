@@ -114,8 +114,8 @@ func (db database) queueSwap(statements *pgx.Batch, from, to cursor) {
 	statements.Queue(db.sql(`
 		UPDATE {schema}.destinations
 		SET revision = $3::bigint, generation = $4::bigint, next = $5::bigint, floor = $6::bigint,
-			tip_height = $7::bigint, tip_hash = $8::bytea, status = $9::text, error = '', handed_over = $10::boolean,
-			updated_at = now()
+			tip_height = $7::bigint, tip_hash = $8::bytea, status = $9::text, handed_over = $10::boolean,
+			error = CASE $9::text WHEN 'failed' THEN error ELSE '' END, updated_at = now()
 		WHERE id = $1::bigint AND revision = $2::bigint`),
 		from.id, from.revision, to.revision, to.generation, to.next, to.floor, tipHeight, tipHash, string(to.status), to.handedOver,
 	).Exec(staleUnlessChanged)

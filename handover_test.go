@@ -2,6 +2,7 @@ package chainsink_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -213,4 +214,27 @@ func TestABackfillGoesOnWhenItsStopIsRaised(t *testing.T) {
 	require.NoError(t, err)
 	assert.False(t, progress.Finished, "there has been no handover")
 	assert.Equal(t, chainsink.StatusInProgress, f.state("added").Status)
+}
+
+func TestAFailedDependentIsPrunedBeforeItsDependency(t *testing.T) {
+	f := newFixture(t, "reader")
+	f.exec(`ALTER TABLE ledger ADD PRIMARY KEY (value); ALTER TABLE reader ADD FOREIGN KEY (value) REFERENCES ledger`)
+	f.config.OnError = func(*chainsink.DestinationError) error { return nil }
+	f.grow(8)
+	reader := ledger(f.testChain, "reader")
+	reader.DependsOn = []string{"ledger"}
+	require.NoError(t, f.converge(f.ledger(), reader))
+
+	f.Fork(6)
+	f.grow(5)
+	broken := reader
+	broken.Destination = chainsink.InsertFunc[row](func(context.Context, pgx.Tx, chainsink.Batch[row]) error { return errors.New("broken") })
+	require.NoError(t, f.converge(f.ledger(), broken))
+	f.requireExact("ledger")
+	assert.Equal(t, f.canonical(0, 5), f.rows("reader"))
+	assert.Equal(t, chainsink.StatusFailed, f.state("reader").Status)
+	assert.Contains(t, f.state("reader").Error, "broken")
+
+	require.NoError(t, f.converge(f.ledger(), reader))
+	f.requireExact("reader")
 }

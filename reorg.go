@@ -1,6 +1,7 @@
 package chainsink
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -114,7 +115,51 @@ func (s *step) reorg(ctx context.Context, at lookup) (pruned bool, err error) {
 	if _, err := s.checkNetwork(ctx); err != nil {
 		return false, err
 	}
+	if err := s.pruneSuspended(ctx, forks, remembered); IsPermanent(err) {
+		// It is still not for a failed destination to stop the others.
+		s.log.Warn("could not prune a failed dependent", "error", err)
+	} else if err != nil {
+		return false, err
+	}
 	return true, s.replace(ctx, forks)
+}
+
+// pruneSuspended prunes the dependents that the host carries on without, whose foreign keys would
+// refuse the prune of their dependencies. They keep their status.
+func (s *step) pruneSuspended(ctx context.Context, forks map[*member]*fork, at lookup) error {
+	cuts := map[string]uint64{}
+	for m, f := range forks {
+		cuts[m.name] = f.height
+	}
+	var moves []move
+	for _, d := range s.destinations {
+		row := s.cursors[d.name]
+		orphaned := slices.ContainsFunc(d.dependsOn, func(name string) bool {
+			cut, forked := cuts[name]
+			return forked && cut < row.next
+		})
+		if !orphaned || s.member(d.name) != nil || row.tip == nil || row.status == StatusRemoved || !d.canPrune() {
+			continue
+		}
+		// It may have failed because its settings or its tables are refused.
+		if _, err := s.open(ctx, d); err != nil || d.matches(row) != nil {
+			return cmp.Or(err, d.matches(row))
+		}
+		m := s.newMember(d, row.cursor)
+		f, err := s.findFork(ctx, m, at, true)
+		if err != nil {
+			return err
+		}
+		if f != nil {
+			to := m.pruned(*f)
+			to.revision++
+			moves, cuts[d.name] = append(moves, move{member: m, fork: f, to: to}), f.height
+		}
+	}
+	if len(moves) == 0 {
+		return nil
+	}
+	return s.commit(ctx, moves)
 }
 
 // findFork returns where m must be pruned, or nil if nothing proves that it must. orphaned is set
