@@ -193,3 +193,21 @@ func TestConstantsOfAnOrphanedContract(t *testing.T) {
 	chain.SetHead(winner)
 	assert.Equal(t, []byte{18}, at(chain.MineEmpty(300)))
 }
+
+func TestTokenSymbols(t *testing.T) {
+	t.Parallel()
+	outputs := [][]byte{
+		append(abiWords(32, 3), common.RightPadBytes([]byte("DAI"), 32)...), abiWords(32, 0),
+		common.RightPadBytes([]byte("MKR"), 32), common.RightPadBytes([]byte("UNI-V1"), 4096), abiWords(32, 1<<40), {1},
+	}
+	chain := newChain(1, 1)
+	_, source := serve(t, chain, evmtest.Config{Hook: onCall(func(to *common.Address, _ common.Hash) *evmtest.Reply { return returning(outputs[to[19]]...) })})
+	tokens := make([]evm.Token, len(outputs))
+	for i := range tokens {
+		tokens[i] = evm.Token{Address: contract(i), BlockHash: chain.Head().Hash, BlockNumber: 1}
+	}
+	require.NoError(t, evm.NewConstants(engineConfig(pgtest.New(t)), source).Tokens(t.Context(), tokens))
+	for i, want := range []*string{new("DAI"), new(""), new("MKR"), new("UNI-V1"), nil, nil} {
+		assert.Equal(t, want, tokens[i].Symbol, i)
+	}
+}

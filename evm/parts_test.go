@@ -145,6 +145,24 @@ func TestFaultyReceiptsAndTraces(t *testing.T) {
 	}
 }
 
+func TestAHoleThatPassesLosesNoReceipt(t *testing.T) {
+	t.Parallel()
+	chain := busyChain(1, 6)
+	var lists atomic.Int64
+	_, source := serve(t, chain, evmtest.Config{Hook: editing(t, chain, map[string]func(any) any{
+		evmtest.TransactionReceipt: null,
+		evmtest.BlockReceipts: func(list any) any {
+			if lists.Add(1) <= 2 {
+				list.([]any)[0] = nil
+			}
+			return list
+		},
+	})})
+	blocks, err := loadBlocks(t.Context(), source, chain, false, evm.Filter{Transactions: anyCall, With: evm.Parts{Receipt: true}})
+	require.NoError(t, err)
+	assert.NotNil(t, blocks[0].Data.Transactions[0].Receipt())
+}
+
 func TestAStateSyncNeedsNoTraceOrReceipt(t *testing.T) {
 	t.Parallel()
 	chain := busyChain(1, 6)

@@ -146,6 +146,12 @@ func (l *loader) loadReceipts(ctx context.Context, r chainsink.Range, searches [
 		return err
 	}
 
+	for range fewTries { // A hole in a list may be gone the next time.
+		if err := l.receiptLists(ctx, r, open(func(s *receiptsOf) bool { return s.listed })); err != nil {
+			return err
+		}
+	}
+
 	// On some chains a transaction can have no receipt. That is believed only of a node that has
 	// shown others of its block and, where it might be catching up, only after many more tries.
 	for _, s := range open(nil) {
@@ -171,7 +177,7 @@ func (l *loader) receiptLists(ctx context.Context, r chainsink.Range, searches [
 				return chainsink.ErrNotReached
 			}
 			s.take(receipts)
-			s.listed = err == nil
+			s.listed = s.listed || err == nil
 			return err
 		}}
 	}

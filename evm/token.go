@@ -54,9 +54,13 @@ func valueOf[T any](decoder *OutputDecoder[T], call Call) *T {
 	return &value
 }
 
+// textOf reads a string, or else a bytes32. Old Vyper forwarders pad that with zeros.
 func textOf(decoder *OutputDecoder[string], call Call) *string {
-	if len(call.Output) == common.HashLength && !call.Reverted { // A string takes at least two words.
-		return new(string(bytes.TrimRight(call.Output, "\x00")))
+	if text := valueOf(decoder, call); text != nil || call.Reverted || len(call.Output) < common.HashLength {
+		return text
 	}
-	return valueOf(decoder, call)
+	if word := bytes.TrimRight(call.Output, "\x00"); len(word) <= common.HashLength {
+		return new(string(word))
+	}
+	return nil
 }
