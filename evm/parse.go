@@ -3,6 +3,8 @@ package evm
 import (
 	"errors"
 	"fmt"
+	"iter"
+	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -82,21 +84,13 @@ type logParser struct {
 
 var requiredFields = [...]string{"address", "blockNumber", "blockHash", "logIndex", "topics", "data"}
 
-// parseLogs reads the result of eth_getLogs. Some nodes send null for no logs.
-func parseLogs(v *fastjson.Value) ([]Log, error) {
-	items, err := v.Array()
-	if err != nil && v.Type() != fastjson.TypeNull {
-		return nil, errors.New("the node sent logs that are not a list")
-	}
-	return parseLogItems(items)
-}
-
-func parseLogItems(items []*fastjson.Value) ([]Log, error) {
+// parseLogs reads a list of count logs.
+func parseLogs(count int, items iter.Seq[*fastjson.Value]) ([]Log, error) {
 	const maxChunkLogs, maxReserved = 512, 1 << 16
 	p := logParser{}
-	p.topics.chunk, p.data.chunk = 3*min(len(items), maxChunkLogs), 64*min(len(items), maxChunkLogs)
-	logs := make([]Log, 0, min(len(items), maxReserved))
-	for _, item := range items {
+	p.topics.chunk, p.data.chunk = 3*min(count, maxChunkLogs), 64*min(count, maxChunkLogs)
+	logs := make([]Log, 0, min(count, maxReserved))
+	for item := range items {
 		logs = append(logs, Log{})
 		p.log, p.found, p.removed = &logs[len(logs)-1], 0, false
 		item.GetObject().Visit(p.field)
@@ -177,6 +171,6 @@ func parseReceiptLogs(v *fastjson.Value) (logs []Log, receipts int, err error) {
 			items, receipts = append(items, receipt.GetArray("logs")...), receipts+1
 		}
 	}
-	logs, err = parseLogItems(items)
+	logs, err = parseLogs(len(items), slices.Values(items))
 	return logs, receipts, err
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -36,12 +37,12 @@ func TestParseLogsIsLenient(t *testing.T) {
 		{"transactionHash", `null`}, {"transactionHash", ``}, {"transactionIndex", `null`}, {"data", `""`}, {"data", `"0x"`},
 		{"topics", `null`}, {"topics", `[]`}, {"removed", ``}, {"l1BatchNumber", `{"a":[1]}`}, {"logIndex", `"0xffffffffffffffff"`},
 	} {
-		logs, err := parseLogs(withField(tc[0], tc[1]))
+		logs, err := parseLogList(withField(tc[0], tc[1]))
 		require.NoError(t, err, tc)
 		require.Len(t, logs, 1)
 		assert.EqualValues(t, 16, logs[0].BlockNumber)
 	}
-	logs, err := parseLogs(withField("removed", "true"))
+	logs, err := parseLogList(withField("removed", "true"))
 	require.NoError(t, err)
 	assert.Empty(t, logs)
 }
@@ -53,7 +54,7 @@ func TestParseLogsNamesWhatIsMalformed(t *testing.T) {
 		{"blockNumber", `"16"`}, {"blockNumber", `-1`}, {"logIndex", `"0x"`}, {"logIndex", `"0x10000000000000000"`}, {"logIndex", `"0x1g"`},
 		{"data", `"0x1"`}, {"data", ``}, {"topics", `["0x01"]`}, {"topics", `7`}, {"topics", ``}, {"transactionHash", `"0x"`},
 	} {
-		_, err := parseLogs(withField(tc[0], tc[1]))
+		_, err := parseLogList(withField(tc[0], tc[1]))
 		assert.ErrorContains(t, err, "whose "+tc[0]+" is", tc)
 	}
 }
@@ -87,14 +88,14 @@ func FuzzParseReply(f *testing.F) {
 			require.True(t, h.found())
 		}
 		_, _, _ = parseReceiptLogs(v)
-		logs, err := parseLogs(v)
+		logs, err := parseLogList(v)
 		if err != nil {
 			return
 		}
 		for _, log := range logs {
 			text, err := json.Marshal([]types.Log{log.Geth()})
 			require.NoError(t, err)
-			again, err := parseLogs(fastjson.MustParseBytes(text))
+			again, err := parseLogList(fastjson.MustParseBytes(text))
 			require.NoError(t, err)
 			require.Equal(t, []Log{log}, again)
 		}
@@ -105,7 +106,7 @@ func TestParseLogsAgreesWithGeth(t *testing.T) {
 	t.Parallel()
 	var want types.Log
 	require.NoError(t, json.Unmarshal([]byte(sampleLog), &want))
-	logs, err := parseLogs(fastjson.MustParse("[" + sampleLog + "]"))
+	logs, err := parseLogList(fastjson.MustParse("[" + sampleLog + "]"))
 	require.NoError(t, err)
 	assert.Equal(t, want, logs[0].Geth())
 }
@@ -123,9 +124,13 @@ func BenchmarkParseLogs(b *testing.B) {
 	for b.Loop() {
 		v, err := parser.Parse(reply)
 		require.NoError(b, err)
-		logs, err := parseLogs(v)
+		logs, err := parseLogList(v)
 		require.NoError(b, err)
 		require.Len(b, joinLogs(logs), count)
 	}
 	b.ReportMetric(float64(b.N*count)/b.Elapsed().Seconds(), "logs/s")
+}
+
+func parseLogList(list *fastjson.Value) ([]Log, error) {
+	return parseLogs(len(list.GetArray()), slices.Values(list.GetArray()))
 }

@@ -92,7 +92,7 @@ func parseReceipts(items []*fastjson.Value, block chainsink.Header) ([]Receipt, 
 		case blockHash != block.Hash:
 			return nil, disagree("block %d is %s, but has a receipt of block %s", block.Height, block.Hash, blockHash)
 		}
-		parsed, err := parseLogItems(logs)
+		parsed, err := parseLogs(len(logs), slices.Values(logs))
 		if err = cmp.Or(err, keepLogs(block, parsed, &r.Logs)); err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 
@@ -15,8 +16,8 @@ import (
 
 // rangeLogsCall sets into to the query's logs in a range, in chain order.
 func rangeLogsCall(query LogFilter, r chainsink.Range, into *[]Log) jsonrpc.Call {
-	return jsonrpc.Call{Method: "eth_getLogs", Params: []any{query.inRange(r)}, Result: func(v *fastjson.Value) error {
-		logs, err := parseLogs(v)
+	return jsonrpc.Call{Method: "eth_getLogs", Params: []any{query.inRange(r)}, List: func(count int, items iter.Seq[*fastjson.Value]) error {
+		logs, err := parseLogs(count, items)
 		if logs = joinLogs(logs); len(logs) > 0 && (logs[0].BlockNumber < r.First || logs[len(logs)-1].BlockNumber > r.Last) {
 			return disagree("the node sent logs from outside blocks %s", r)
 		}

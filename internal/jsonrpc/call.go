@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -26,6 +27,10 @@ type Call struct {
 	// Result is given the result, which may be JSON null, at most once. It must copy what it keeps
 	// and must not make calls. Those of different calls can run concurrently.
 	Result func(*fastjson.Value) error
+
+	// List takes the place of Result for a list that can be long. Null is an empty one. Each item is
+	// valid only until the next. If the call fails, List may have been given a part of them.
+	List func(count int, items iter.Seq[*fastjson.Value]) error
 
 	// Err is set by [Endpoint.Batch]. It wraps the server's [*Error] or what Result returned.
 	Err error

@@ -51,8 +51,8 @@ func (e *Endpoint) exchange(ctx context.Context, x *exchange, options Options, t
 	}
 	if x.err == nil {
 		x.bytes = body.Len()
-		body.parse(func(v *fastjson.Value) {
-			if !e.dispatch(x, v, reply) {
+		body.parse(slices.ContainsFunc(x.calls, func(call *Call) bool { return call.List != nil }), func(v *fastjson.Value, lists map[int]*longList) {
+			if !e.dispatch(x, v, lists, reply) {
 				x.err = pageError(body.Bytes(), reply)
 			}
 		})
@@ -80,7 +80,7 @@ func (x *exchange) encode() ([]byte, error) {
 }
 
 // dispatch matches a reply's items to the calls by id. It returns false if none is JSON-RPC.
-func (e *Endpoint) dispatch(x *exchange, v *fastjson.Value, reply response) (valid bool) {
+func (e *Endpoint) dispatch(x *exchange, v *fastjson.Value, lists map[int]*longList, reply response) (valid bool) {
 	if v == nil {
 		return false
 	}
@@ -90,7 +90,7 @@ func (e *Endpoint) dispatch(x *exchange, v *fastjson.Value, reply response) (val
 	}
 	done := make([]bool, len(x.calls))
 	results := 0
-	for _, item := range items {
+	for n, item := range items {
 		i, known := x.position(item.Get("id"))
 		failure := item.Get("error")
 		if failure == nil && item.Exists("message") && !item.Exists("result") {
@@ -117,7 +117,7 @@ func (e *Endpoint) dispatch(x *exchange, v *fastjson.Value, reply response) (val
 			valid, done[i] = true, true
 			results++
 			e.served.Store(true)
-			if err := x.calls[i].Result(result); err != nil {
+			if err := e.client.memory.deliver(x.calls[i], result, lists[n]); err != nil {
 				text := fmt.Sprintf("%s: %s: %s", e, x.calls[i].Method, printable(e.redactor.Text(err.Error())))
 				x.calls[i].Err = &redactedError{text, err}
 			}

@@ -100,20 +100,32 @@ func (b *body) release() {
 	}
 }
 
-// parse calls use with the body's value, or with nil if it is not JSON.
-func (b *body) parse(use func(*fastjson.Value)) {
-	pool := &b.memory.small
-	if b.Len() > smallReply {
-		pool = &b.memory.large
+// parse calls use with the body's value, or with nil if it is not JSON. With cut, its long lists
+// come beside it.
+func (b *body) parse(cut bool, use func(*fastjson.Value, map[int]*longList)) {
+	text := b.Bytes()
+	var lists map[int]*longList
+	if len(text) > smallReply {
 		b.memory.parsing <- struct{}{}
 		defer func() { <-b.memory.parsing }()
+		if cut {
+			text, lists = cutLists(text)
+		}
+	}
+	b.memory.parse(text, func(v *fastjson.Value) { use(v, lists) })
+}
+
+func (m *memory) parse(text []byte, use func(*fastjson.Value)) {
+	pool := &m.small
+	if len(text) > smallReply {
+		pool = &m.large
 	}
 	parser, _ := pool.parsers.Get().(*fastjson.Parser)
 	parser = cmp.Or(parser, new(fastjson.Parser))
 	defer pool.parsers.Put(parser)
-	v, err := parser.ParseBytes(b.Bytes())
+	v, err := parser.ParseBytes(text)
 	if err != nil {
-		v = parseDeep(b.Bytes())
+		v = parseDeep(text)
 	}
 	use(v)
 }
