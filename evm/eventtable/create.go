@@ -3,6 +3,7 @@ package eventtable
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -30,8 +31,9 @@ type Beginner interface {
 	Begin(ctx context.Context) (pgx.Tx, error)
 }
 
-// Create makes the table unless it exists. One that exists is never altered: if it lacks a column or
-// has it with another type, that is a [chainsink.MismatchError]. Several processes may call it at once.
+// Create makes the table unless it exists. One that exists is never altered: if it lacks a column, has
+// it with another type, or needs a value for a further one, that is a [chainsink.MismatchError].
+// Several processes may call it at once.
 //
 // If it created the table, an older cursor of the table's index stands for rows that were dropped,
 // and needs [chainsink.Chain.Reset].
@@ -57,37 +59,46 @@ func (t *Table) Create(ctx context.Context, db Beginner) (created bool, err erro
 	return created, nil
 }
 
-// storedColumns returns the types by name. It looks only where the table would be created, since a
-// table further along the search path is someone else's.
-func (t *Table) storedColumns(ctx context.Context, tx pgx.Tx) (map[string]string, error) {
+type storedColumn struct {
+	Name, SQLType string
+	// Required is set if an insert must give it a value.
+	Required bool
+}
+
+// storedColumns looks only where the table would be created, since a table further along the search
+// path is someone else's.
+func (t *Table) storedColumns(ctx context.Context, tx pgx.Tx) ([]storedColumn, error) {
 	rows, _ := tx.Query(ctx, `
-		SELECT attname::text, replace(format_type(atttypid, atttypmod), 'timestamp with time zone', 'timestamptz')
+		SELECT attname::text, replace(format_type(atttypid, atttypmod), 'timestamp with time zone', 'timestamptz'),
+			attnotnull AND NOT atthasdef AND attidentity = ''
 		FROM pg_catalog.pg_attribute
 		JOIN pg_catalog.pg_class c ON c.oid = attrelid
 		JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
-		WHERE nspname = coalesce(nullif($1::text, ''), current_schema()) AND relname = $2::text AND attnum > 0 AND NOT attisdropped`,
+		WHERE nspname = coalesce(nullif($1::text, ''), current_schema()) AND relname = $2::text AND attnum > 0 AND NOT attisdropped
+		ORDER BY attnum`,
 		t.schema, t.name)
-	stored := map[string]string{}
-	var name, sqlType string
-	_, err := pgx.ForEachRow(rows, []any{&name, &sqlType}, func() error {
-		stored[name] = sqlType
-		return nil
-	})
-	return stored, err
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[storedColumn])
 }
 
-func (t *Table) compare(stored map[string]string) error {
-	for _, c := range t.columns {
-		if stored[c.name] == c.sqlType {
-			continue
-		}
-		have := "no column " + quote(c.name)
-		if stored[c.name] != "" {
-			have = quote(c.name) + " " + stored[c.name]
-		}
+func (t *Table) compare(stored []storedColumn) error {
+	mismatch := func(have, want string) error {
 		return &chainsink.MismatchError{
-			What: "schema", Stored: have, Given: quote(c.name) + " " + c.sqlType,
+			What: "schema", Stored: have, Given: want,
 			Remedy: "the table was made for another event or other columns: use another table, or drop this one to start it over",
+		}
+	}
+	for _, c := range t.columns {
+		switch i := slices.IndexFunc(stored, func(s storedColumn) bool { return s.Name == c.name }); {
+		case i < 0:
+			return mismatch("no column "+quote(c.name), quote(c.name)+" "+c.sqlType)
+		case stored[i].SQLType != c.sqlType:
+			return mismatch(quote(c.name)+" "+stored[i].SQLType, quote(c.name)+" "+c.sqlType)
+		}
+	}
+	written := t.Columns()
+	for _, s := range stored {
+		if s.Required && !slices.Contains(written, s.Name) {
+			return mismatch(quote(s.Name)+" "+s.SQLType+" NOT NULL", "no column "+quote(s.Name))
 		}
 	}
 	return nil

@@ -320,6 +320,12 @@ func TestChangesUnderAnOldCursorAreRefused(t *testing.T) {
 	assert.ErrorContains(t, r.create(newTable(t, of("E(bool a)"))), `stored "a" bigint, given "a" boolean`)
 	assert.ErrorContains(t, r.create(newTable(t, of("E(bool d)"))), `no column "d"`)
 
+	fewer := of(event)
+	fewer.Arguments = []string{"a", "c"}
+	assert.ErrorContains(t, r.create(newTable(t, fewer)), `stored "b" bigint NOT NULL, given no column "b"`, "every insert would fail")
+	_, err := r.db.Pool.Exec(t.Context(), `ALTER TABLE e ADD note text, ADD seen boolean NOT NULL DEFAULT false, ADD id bigint GENERATED ALWAYS AS IDENTITY`)
+	require.NoError(t, err)
+
 	same := of(event)
 	same.Arguments = []string{"c", "b", "a"}
 	r.index(same)
