@@ -143,6 +143,12 @@ func TestFatalErrors(t *testing.T) {
 	s.expect("/readyz", "ok")
 }
 
+func TestEachProblemIsOneLineOfText(t *testing.T) {
+	s := newScripted(t)
+	s.OnEvent(chainsink.Fault{Task: mainTask, Err: errors.New("a token named x\nok\x1b[2J"), Fatal: true})
+	assert.Equal(t, "1-main has failed: a token named x ok [2J\n", get(s, "/healthz").Body.String())
+}
+
 func TestRateAndTimeLeftWithCommitsOutOfOrder(t *testing.T) {
 	s := newScripted(t)
 	s.poll(backfillTask, "b", 0, 100_000)

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/chainsink/chainsink"
 )
@@ -120,8 +122,9 @@ type judge struct {
 	Report
 }
 
+// problem adds one line. An error may quote a chain, whose text must not steer a terminal.
 func (j *judge) problem(format string, args ...any) {
-	j.Problems = append(j.Problems, fmt.Sprintf(format, args...))
+	j.Problems = append(j.Problems, strings.Join(strings.FieldsFunc(fmt.Sprintf(format, args...), unicode.IsControl), " "))
 }
 
 func (j *judge) since(t time.Time) time.Duration { return j.At.Sub(t).Round(time.Second) }
