@@ -189,13 +189,39 @@ func TestEachFeedCountsItsMismatchesOnce(t *testing.T) {
 				{Kind: "holder", Event: evm.EventFilter{Event: erc20Signature}, Arguments: []string{"to"}},
 			}},
 			evm.Contracts[typedTransfer]{Kind: "holder", Filter: filter, Decode: decoder.Decode})),
+		typed("joined", evm.LogsOf(evm.Filter{Logs: []evm.LogFilter{{Addresses: []common.Address{{9}}}}}.Or(filter), decoder.Decode)),
 		routed("both", evm.On(erc20Signature, ignore), evm.On(erc721Signature, ignore)),
 		routed("elsewhere", evm.On(erc20Signature, ignore), evm.On(erc721Signature, ignore).At(common.Address{2}.Hex())),
 	)))
-	assert.Equal(t, map[string]int{"events": 120, "children": 120, "creations": 120, "both": 90, "elsewhere": 120}, skipped)
+	assert.Equal(t, map[string]int{"events": 120, "children": 120, "creations": 120, "joined": 120, "both": 90, "elsewhere": 120}, skipped)
 	warnings := regexp.MustCompile(`destination=events count=(\d+) .*4 topics`).FindAllStringSubmatch(out.String(), -1)
 	require.Len(t, warnings, 3, out.String())
 	assert.Equal(t, []string{"4", "12", "100"}, []string{warnings[0][1], warnings[1][1], warnings[2][1]})
+}
+
+func TestACreationLoadsWhatItsEventAsksFor(t *testing.T) {
+	t.Parallel()
+	chain := evmtest.NewChain(evmtest.ChainConfig{})
+	chain.Mine(mixedTransfers()[0], evmtest.Log{Address: common.Address{7}})
+	_, source := serve(t, chain, evmtest.Config{})
+	feed := evm.Factories(
+		evm.Contracts[*evm.Log]{Kind: "factory", Addresses: []common.Address{{1}}, Creates: []evm.Creation{{
+			Kind: "child", Event: evm.EventFilter{Event: erc20Signature, With: evm.Parts{Transaction: true}},
+			Find: func(log *evm.Log) []common.Address {
+				if log.Transaction() == nil {
+					return nil
+				}
+				return []common.Address{{7}}
+			},
+		}}},
+		evm.Contracts[*evm.Log]{Kind: "child", Filter: evm.Filter{Logs: []evm.LogFilter{{}}}, Decode: func(log *evm.Log) (*evm.Log, bool, error) {
+			return log, true, nil
+		}})
+	lines, err := convergeNoted(t, newNoted(t), source, feed, chainsink.InsertFunc[*evm.Log](func(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[*evm.Log]) error {
+		return note(ctx, tx, batch.Rows[0], batch.Rows[0].Address[0])
+	}))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"7"}, lines)
 }
 
 func TestStructsThatDoNotFit(t *testing.T) {

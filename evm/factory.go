@@ -145,8 +145,10 @@ func (f *family[R]) feed(discover func(chainsink.Block[Block], *chainsink.Keys))
 			return chainsink.Feed[R]{Err: err}
 		}
 		layouts = append(layouts, layout)
-		with := &f.complete.With
-		*with = Parts{with.Header || k.Filter.With.Header, with.Transaction || k.Filter.With.Transaction, with.Receipt || k.Filter.With.Receipt}
+		f.complete.With = f.complete.With.or(k.Filter.With)
+		for _, creation := range k.Creates {
+			f.complete.With = f.complete.With.or(creation.Event.With)
+		}
 		if !k.grows {
 			f.complete.Logs = append(f.complete.Logs, k.at(k.Addresses)...)
 			continue

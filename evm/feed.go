@@ -47,8 +47,8 @@ func LogsOf[R any](filter Filter, decode func(*Log) (row R, ok bool, err error))
 // appendLog decodes a log, and tells the engine if it gave no row for its layout.
 func appendLog[R any](ctx context.Context, rows []R, log *Log, filter *Filter, decode func(*Log) (R, bool, error)) ([]R, error) {
 	more, err := appendRow(rows, log, decode)
-	if len(more) == len(rows) && filter.misfit != nil {
-		if reason := filter.misfit(log); reason != nil {
+	if len(more) == len(rows) {
+		if reason := filter.misfitOf(log); reason != nil {
 			chainsink.Skip(ctx, reason)
 		}
 	}

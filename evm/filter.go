@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
 )
@@ -49,6 +50,24 @@ const maxTopics = 4
 func (f Filter) MarshalJSON() ([]byte, error) {
 	type fields Filter
 	return json.Marshal(fields(f.canonical()))
+}
+
+// Or returns the filter that selects what either does, for a feed that reads with several decoders.
+func (f Filter) Or(g Filter) Filter {
+	layouts := []string{f.Layout, g.Layout}
+	slices.Sort(layouts)
+	return Filter{
+		Logs: slices.Concat(f.Logs, g.Logs), Transactions: slices.Concat(f.Transactions, g.Transactions), Traces: slices.Concat(f.Traces, g.Traces),
+		Headers: f.Headers || g.Headers, With: f.With.or(g.With), Layout: strings.TrimPrefix(strings.Join(layouts, "\n"), "\n"),
+		misfit: func(log *Log) error { return cmp.Or(f.misfitOf(log), g.misfitOf(log)) },
+	}.canonical()
+}
+
+func (f *Filter) misfitOf(log *Log) error {
+	if f.misfit == nil {
+		return nil
+	}
+	return f.misfit(log)
 }
 
 // Validate reports a filter that no node accepts.

@@ -25,6 +25,10 @@ type Parts struct {
 	Receipt     bool `json:"receipt,omitempty"`
 }
 
+func (p Parts) or(q Parts) Parts {
+	return Parts{p.Header || q.Header, p.Transaction || q.Transaction, p.Receipt || q.Receipt}
+}
+
 // Header returns the log's block, if [Parts] asked for it.
 func (l *Log) Header() *Header { return l.parts.getHeader() }
 

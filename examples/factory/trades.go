@@ -86,7 +86,7 @@ func tradesFeed(factories []common.Address) chainsink.Feed[trade] {
 		evm.Contracts[trade]{Kind: "factory", Addresses: factories, Creates: []evm.Creation{
 			{Kind: "pair", Event: evm.EventFilter{Event: pairCreated}, Arguments: []string{"pair"}},
 		}},
-		evm.Contracts[trade]{Kind: "pair", Filter: evm.Filter{Logs: slices.Concat(ofSwaps.Logs, ofSyncs.Logs)}, Decode: decode},
+		evm.Contracts[trade]{Kind: "pair", Filter: ofSwaps.Or(ofSyncs), Decode: decode},
 	)
 }
 
