@@ -79,7 +79,8 @@ func passing(err error) error {
 
 // call asks until each call has a result that is not empty, and then examines the empty ones.
 func (r *reader) call(ctx context.Context, pending []*Call) error {
-	var empty []*Call
+	var empty, unexplained []*Call
+	var reasons []error
 	for try := 0; len(pending) > 0; try++ {
 		requests := make([]jsonrpc.Call, len(pending))
 		for i, call := range pending {
@@ -108,13 +109,22 @@ func (r *reader) call(ctx context.Context, pending []*Call) error {
 				again = append(again, call)
 			case findIn(err, noState) != nil:
 				return fmt.Errorf("call %s at block %s, which needs an archive node unless it is recent: %w", call.To, call.BlockHash, err)
+			case causeOf(err) == causeUnknown && call.From == common.Address{}:
+				unexplained, reasons = append(unexplained, call), append(reasons, err)
 			default:
-				return fmt.Errorf("call %s at block %s: %w", call.To, call.BlockHash, err)
+				return call.failure(err)
 			}
 		}
 		pending = again
 	}
+	if err := r.examineRefused(ctx, unexplained, reasons); err != nil {
+		return err
+	}
 	return r.examineEmpty(ctx, empty)
+}
+
+func (c *Call) failure(err error) error {
+	return fmt.Errorf("call %s at block %s: %w", c.To, c.BlockHash, err)
 }
 
 // callParams is the first argument of eth_call.
@@ -156,15 +166,38 @@ func (c *Call) takeRevert(err error) bool {
 	return c.Reverted
 }
 
+// examineRefused settles calls that were refused in unknown words. Those are the node's own, or those
+// of a precompile, which anyone can name as a contract. Only the second kind fails inside the EVM too.
+func (r *reader) examineRefused(ctx context.Context, calls []*Call, reasons []error) error {
+	probes, answers, err := r.probe(ctx, calls)
+	if err != nil {
+		return err
+	}
+	for i, call := range calls {
+		if probes[i].Err != nil || len(answers[i]) == 0 || answers[i][0] != probeFailed {
+			return call.failure(reasons[i])
+		}
+		call.Output, call.Reverted = answers[i][1:], true
+	}
+	return nil
+}
+
+// probe makes each call from inside the EVM.
+func (r *reader) probe(ctx context.Context, calls []*Call) (probes []jsonrpc.Call, answers [][]byte, err error) {
+	probes, answers = make([]jsonrpc.Call, len(calls)), make([][]byte, len(calls))
+	for i, call := range calls {
+		probes[i] = ethCall(callParams{From: call.From, Data: probeCode(call)}, call.BlockHash, &answers[i])
+	}
+	_, err = r.ask(ctx, r.options, fewTries, probes)
+	return probes, answers, err
+}
+
 // examineEmpty settles calls that were answered with 0x. An address without code gives that, and so
 // does a fallback function, but so does a sick node. Each call is therefore made once more from
 // inside the EVM, by code whose answer is never empty.
 func (r *reader) examineEmpty(ctx context.Context, calls []*Call) error {
-	probes, answers := make([]jsonrpc.Call, len(calls)), make([][]byte, len(calls))
-	for i, call := range calls {
-		probes[i] = ethCall(callParams{From: call.From, Data: probeCode(call)}, call.BlockHash, &answers[i])
-	}
-	if _, err := r.ask(ctx, r.options, fewTries, probes); err != nil {
+	probes, answers, err := r.probe(ctx, calls)
+	if err != nil {
 		return err
 	}
 
@@ -188,7 +221,7 @@ func (r *reader) examineEmpty(ctx context.Context, calls []*Call) error {
 	for i, call := range unprobed {
 		lookups[i] = stateCall("eth_getCode", call.To, call.BlockHash, &codes[i])
 	}
-	_, err := r.ask(ctx, r.options, fewTries, lookups)
+	_, err = r.ask(ctx, r.options, fewTries, lookups)
 	if err = cmp.Or(err, chainsink.Transient(jsonrpc.FirstError(lookups))); err != nil {
 		return err
 	}

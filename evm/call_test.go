@@ -48,21 +48,23 @@ func TestWhichAnswersAreValues(t *testing.T) {
 		direct, probe *evmtest.Reply
 		want          *evm.Call
 	}{
-		"output":                {returning(7), nil, &evm.Call{Output: []byte{7}}},
-		"revert":                {withData(3, "execution reverted: rate limit, pruned", "0xabcd"), nil, &evm.Call{Output: []byte{0xab, 0xcd}, Reverted: true}},
-		"bare revert":           {refuse(-32000, "execution reverted"), nil, &evm.Call{Reverted: true}},
-		"Nethermind's revert":   {withData(-32015, "VM execution error", "revert 0x01"), nil, &evm.Call{Output: []byte{1}, Reverted: true}},
-		"out of gas":            {refuse(-32000, "out of gas"), nil, &evm.Call{Reverted: true}},
-		"really empty":          {returning(), returning(2), &evm.Call{}},
-		"falsely empty":         {returning(), returning(2, 7), &evm.Call{Output: []byte{7}}},
-		"always empty":          {returning(), returning(), nil},
-		"empty, code, no probe": {returning(), refuse(-32000, "a recipient is required"), nil},
-		"null":                  {&evmtest.Reply{}, nil, nil},
-		"no state":              {refuse(-32000, "missing trie node abc (path ) state 0xabc is not available"), nil, nil},
-		"pruned state":          {refuse(-32000, "state at block #5 is pruned"), nil, nil},
-		"unknown block":         {refuse(-32000, "header for hash not found"), nil, nil},
-		"timeout":               {refuse(-32000, "execution aborted (timeout = 5s)"), nil, nil},
-		"unknown words":         {refuse(-32603, "internal error"), nil, nil},
+		"output":                    {returning(7), nil, &evm.Call{Output: []byte{7}}},
+		"revert":                    {withData(3, "execution reverted: rate limit, pruned", "0xabcd"), nil, &evm.Call{Output: []byte{0xab, 0xcd}, Reverted: true}},
+		"bare revert":               {refuse(-32000, "execution reverted"), nil, &evm.Call{Reverted: true}},
+		"Nethermind's revert":       {withData(-32015, "VM execution error", "revert 0x01"), nil, &evm.Call{Output: []byte{1}, Reverted: true}},
+		"out of gas":                {refuse(-32000, "out of gas"), nil, &evm.Call{Reverted: true}},
+		"really empty":              {returning(), returning(2), &evm.Call{}},
+		"falsely empty":             {returning(), returning(2, 7), &evm.Call{Output: []byte{7}}},
+		"always empty":              {returning(), returning(), nil},
+		"empty, code, no probe":     {returning(), refuse(-32000, "a recipient is required"), nil},
+		"null":                      {&evmtest.Reply{}, nil, nil},
+		"no state":                  {refuse(-32000, "missing trie node abc (path ) state 0xabc is not available"), nil, nil},
+		"pruned state":              {refuse(-32000, "state at block #5 is pruned"), nil, nil},
+		"unknown block":             {refuse(-32000, "header for hash not found"), nil, nil},
+		"timeout":                   {refuse(-32000, "execution aborted (timeout = 5s)"), nil, nil},
+		"unknown words, call works": {refuse(-32603, "internal error"), returning(2), nil},
+		"unknown words, call fails": {refuse(-32000, "invalid input length"), returning(1), &evm.Call{Reverted: true}},
+		"unknown words":             {refuse(-32603, "internal error"), nil, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
