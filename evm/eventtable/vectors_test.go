@@ -1,8 +1,6 @@
 package eventtable_test
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/json"
 	"fmt"
 	"math/big"
@@ -23,8 +21,6 @@ import (
 // TestEthersVectors stores each of ethers.js's events, and reads it back.
 func TestEthersVectors(t *testing.T) {
 	t.Parallel()
-	reader, err := gzip.NewReader(bytes.NewReader(shareddata.Read(t, "abi/event-vectors.json.gz")))
-	require.NoError(t, err)
 	var vectors []struct {
 		Name, Interface  string
 		Data             hexutil.Bytes
@@ -33,7 +29,7 @@ func TestEthersVectors(t *testing.T) {
 		Hashed           []bool
 		NormalizedValues []any
 	}
-	require.NoError(t, json.NewDecoder(reader).Decode(&vectors))
+	require.NoError(t, json.Unmarshal(shareddata.Read(t, "abi/event-vectors.json.gz"), &vectors))
 	require.Len(t, vectors, 1008)
 
 	db := pgtest.New(t)
