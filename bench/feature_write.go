@@ -35,9 +35,14 @@ func pgxHost(h *host) []chainsink.Task {
 // playHandlers takes the same INSERT for each event as its floor.
 func playHandlers(ctx context.Context, s *scene) error {
 	blocks := s.mineLogs(s.chain, s.size, s.transfers)
-	eachLog(blocks, func(l *types.Log) { s.expectItem(itemTable, minedItem(l)) })
+	var items []item
+	eachLog(blocks, func(l *types.Log) {
+		it := minedItem(l)
+		items = append(items, it)
+		s.expectItem(itemTable, it)
+	})
 	insertEach := s.transaction(func(ctx context.Context, tx pgx.Tx) error {
-		for _, it := range s.items {
+		for _, it := range items {
 			if err := insertItem(ctx, tx, it); err != nil {
 				return err
 			}

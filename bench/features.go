@@ -16,8 +16,9 @@ const growth = 10
 // A feature is one use of the library, timed through its public interface.
 type feature struct {
 	name string
-	// events is about how many the smaller run has.
-	events int
+	// size is how many logs or transactions the smaller run has. It is to take about half a second,
+	// so that starting up does not hide growth.
+	size int
 	// play runs in the benchmark's process. It serves a chain, has the host converge on it, checks
 	// the rows and times the floors.
 	play func(context.Context, *scene) error
@@ -27,23 +28,23 @@ type feature struct {
 
 // features are run in this order.
 var features = []feature{
-	{"bulk", 100_000, evmBackfill{}.play, bulkHost},
-	{"pgx", 80_000, evmBackfill{}.play, pgxHost},
-	{"handlers", 12_000, playHandlers, handlersHost},
-	{"abi-table", 25_000, playOrders, ordersHost},
-	{"transactions", 40_000, evmBackfill{item: transactionItem, replies: []request{fullBlock}}.play, transactionsHost},
-	{"receipts", 20_000, evmBackfill{item: receiptItem, replies: []request{fullBlock, receipts}, node: serving(evmtest.BlockReceipts)}.play, receiptsHost},
-	{"traces", 25_000, evmBackfill{item: traceItem, replies: []request{callTrees}, node: serving(evmtest.CallTracer)}.play, tracesHost},
-	{"calls", 15_000, evmBackfill{item: balanceItem, node: evmtest.Config{Hook: answerBalanceOf}}.play, callsHost},
-	{"factories", 60_000, playFactories, factoriesHost},
+	{"bulk", 200_000, evmBackfill{}.play, bulkHost},
+	{"pgx", 160_000, evmBackfill{}.play, pgxHost},
+	{"handlers", 25_000, playHandlers, handlersHost},
+	{"abi-table", 80_000, playOrders, ordersHost},
+	{"transactions", 100_000, evmBackfill{item: transactionItem, replies: []request{fullBlock}}.play, transactionsHost},
+	{"receipts", 50_000, evmBackfill{item: receiptItem, replies: []request{fullBlock, receipts}, node: serving(evmtest.BlockReceipts)}.play, receiptsHost},
+	{"traces", 60_000, evmBackfill{item: traceItem, replies: []request{callTrees}, node: serving(evmtest.CallTracer)}.play, tracesHost},
+	{"calls", 75_000, evmBackfill{item: balanceItem, node: evmtest.Config{Hook: answerBalanceOf}}.play, callsHost},
+	{"factories", 150_000, playFactories, factoriesHost},
 	{"journal", 10_000, playJournal, balancesHost},
-	{"prune", 25_000, playPrune, balancesHost},
+	{"prune", 40_000, playPrune, balancesHost},
 	{"timers", 100_000, playTimers, timersHost},
-	{"destinations", 60_000, playDestinations, destinationsHost},
-	{"chains", 100_000, playChains, chainsHost},
-	{"handover", 80_000, playHandover, handoverHost},
+	{"destinations", 120_000, playDestinations, destinationsHost},
+	{"chains", 200_000, playChains, chainsHost},
+	{"handover", 200_000, playHandover, handoverHost},
 	{"utxo", 24_000, playUTXO, nil}, // the host is examples/utxo
-	{"stellar", 30_000, playStellar, stellarHost},
+	{"stellar", 100_000, playStellar, stellarHost},
 }
 
 func featureNames() []string {

@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 
 func TestEveryFeatureRunsAndIsChecked(t *testing.T) {
 	t.Parallel()
-	opts, err := parse("-features", "all", "-scale", "0.002")
+	opts, err := parse("-features", "all", "-scale", "0.001")
 	require.NoError(t, err)
 	require.Empty(t, opts.workloads)
 	server, err := startPostgres(t.Context())

@@ -48,7 +48,6 @@ func (s *scene) createItems(tables ...string) stage {
 func (s *scene) expectItem(table string, it item) {
 	s.expect("SELECT concat_ws(' ', height, position, tx, account, amount) FROM "+table,
 		`%d %d \x%x \x%x %s`, it.height, it.position, it.tx[:], it.account[:], it.amount.Dec())
-	s.items = append(s.items, it)
 	s.Events++
 }
 

@@ -22,9 +22,8 @@ type scene struct {
 	// job is given to the host when it starts, in the first converge.
 	job  hostJob
 	host *hostProcess
-	// want has what each query must return. items are the expected rows of that type, in chain order.
+	// want has what each query must return.
 	want     map[string]digest
-	items    []item
 	releases []func()
 }
 
@@ -49,7 +48,7 @@ func runFeature(ctx context.Context, f feature, server *postgres, report *report
 func (f feature) measure(ctx context.Context, server *postgres, opts options, times int) (featureRun, error) {
 	s := &scene{
 		generator: newGenerator(opts.Seed), featureRun: featureRun{Feature: f.name, Times: times},
-		size: times * opts.scaled(f.events), seed: opts.Seed, want: map[string]digest{},
+		size: times * opts.scaled(f.size), seed: opts.Seed, want: map[string]digest{},
 	}
 	err := server.withDatabase(ctx, func(db *database) error {
 		ctx, cancel := context.WithTimeout(ctx, opts.timeout)
