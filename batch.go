@@ -24,6 +24,11 @@ type pipeline struct {
 
 	write      func(context.Context, *batch) error
 	maxWriters int
+	// leader is the batch that the next writer waits for, until its rows are in or it proves slow.
+	leader    *batch
+	impatient <-chan time.Time
+	// written is told by a writer that only its commit is left.
+	written chan *batch
 
 	// jobs are consecutive ranges that no writer has yet.
 	jobs                 []*job
@@ -94,6 +99,10 @@ func (p *pipeline) run(ctx context.Context) error {
 		case finish := <-p.results:
 			p.busy--
 			finish()
+		case b := <-p.written:
+			p.follow(b)
+		case <-p.impatient:
+			p.follow(p.leader)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -260,20 +269,31 @@ func (p *pipeline) discoverKeys(ctx context.Context) {
 	}
 }
 
-// startWrites hands each free writer the ready jobs at the front, joined into one batch.
+// slowInsert is how long a writer has the table to itself. Postgres appends to an index about twice
+// as fast from one connection as from several, so a second one pays only beside a commit, which
+// waits for the disk, or beside a destination that is slow.
+const slowInsert = 50 * time.Millisecond
+
+// follow lets the next writer start, if it was waiting for b.
+func (p *pipeline) follow(b *batch) {
+	if p.leader == b {
+		p.leader, p.impatient = nil, nil
+	}
+}
+
+// startWrites hands a free writer the ready jobs at the front, joined into one batch.
 func (p *pipeline) startWrites(ctx context.Context) {
-	for p.writers < p.maxWriters {
+	if p.writers < p.maxWriters && p.leader == nil {
 		batches, bytes := p.takeReady()
 		if len(batches) == 0 {
 			return
 		}
-		p.writers++
-		began := time.Now()
-		p.spawn(ctx, func() error {
-			b := joinBatches(batches)
-			batches = nil // so that the rows are not held twice during the write
-			return p.write(ctx, b)
-		}, func(err error) {
+		b, began := joinBatches(batches), time.Now()
+		if p.writers++; p.maxWriters > 1 {
+			p.leader, p.impatient = b, time.After(slowInsert)
+		}
+		p.spawn(ctx, func() error { return p.write(ctx, b) }, func(err error) {
+			p.follow(b)
 			p.writers--
 			p.bytes -= bytes
 			if p.err = err; err == nil {
@@ -291,7 +311,7 @@ func (p *pipeline) takeReady() (batches []*batch, bytes int) {
 		j := p.jobs[0]
 		b := j.loaded.batch
 		if len(batches) > 0 &&
-			(bytes+j.bytes > p.pacer.commitBytes/p.maxWriters || b.Last-batches[0].First >= p.config.MaxBatchBlocks) {
+			(bytes+j.bytes > p.pacer.commitBytes/min(p.maxWriters, max(2, p.writers+1)) || b.Last-batches[0].First >= p.config.MaxBatchBlocks) {
 			break
 		}
 		if slices.ContainsFunc(p.parents, func(parent Hash) bool { return parent != b.parent }) {

@@ -201,7 +201,7 @@ func (s *step) finishCommit(ctx context.Context, tx pgx.Tx, moves []move) error 
 	var statements pgx.Batch
 	for _, mv := range moves {
 		if mv.journaled() && mv.to.floor > mv.floor {
-			s.undoSet(mv.destination, mv.id).QueueTrim(&statements, mv.to.floor)
+			s.undoSet(mv.destination, mv.id).QueueTrim(&statements, mv.floor, mv.to.floor)
 		}
 	}
 	if reached := s.mainReached(moves); reached > s.mainNext {

@@ -43,8 +43,8 @@ func (db database) queueExcludeRanges(statements *pgx.Batch, mv move) {
 }
 
 // commitRange writes a settled batch with its record, and leaves the members' cursors in memory as
-// they were. It may run concurrently.
-func (s *step) commitRange(ctx context.Context, members []*member, b *batch) error {
+// they were. It may run concurrently, and calls written once the rows are in.
+func (s *step) commitRange(ctx context.Context, members []*member, b *batch, written func()) error {
 	began := time.Now()
 	moves := make([]move, len(members))
 	for i, m := range members {
@@ -68,6 +68,7 @@ func (s *step) commitRange(ctx context.Context, members []*member, b *batch) err
 				return mv.blame(err)
 			}
 		}
+		written()
 		for _, m := range byID {
 			if _, err := s.fold(ctx, tx, m.name); err != nil {
 				return err

@@ -257,7 +257,15 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 	var err error
 	if writers := s.parallelWriters(members, min(end, s.settledEnd)); writers > 1 {
 		p.end, p.maxWriters = min(end, s.settledEnd), writers
-		p.write = func(ctx context.Context, b *batch) error { return s.commitRange(ctx, members, b) }
+		p.written = make(chan *batch, writers)
+		p.write = func(ctx context.Context, b *batch) error {
+			return s.commitRange(ctx, members, b, func() {
+				select {
+				case p.written <- b:
+				default:
+				}
+			})
+		}
 		if err = p.run(ctx); err == nil {
 			err = s.reread(ctx)
 		}

@@ -24,6 +24,7 @@ func startPostgres(ctx context.Context) (*postgres, error) {
 		"full_page_writes":       "on",
 		"shared_buffers":         "2GB",
 		"max_wal_size":           "8GB",
+		"min_wal_size":           "1GB",
 		"track_commit_timestamp": "on",
 	}})
 	if err != nil {
@@ -36,6 +37,14 @@ func startPostgres(ctx context.Context) (*postgres, error) {
 	}
 	defer conn.Close(ctx)
 	p.version = conn.PgConn().ParameterStatus("server_version")
+	// Whoever ran first would otherwise pay for making the WAL's files and touching the buffers.
+	for _, sql := range []string{
+		"CREATE TABLE warm_up AS SELECT repeat('x', 1000) FROM generate_series(1, 500000)", "DROP TABLE warm_up", "CHECKPOINT",
+	} {
+		if _, err := conn.Exec(ctx, sql); err != nil {
+			return nil, errors.Join(err, server.Close())
+		}
+	}
 	return p, nil
 }
 

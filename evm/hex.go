@@ -1,6 +1,7 @@
 package evm
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"math"
@@ -24,6 +25,22 @@ func hexDigits(v *fastjson.Value) ([]byte, bool) {
 func parseFixed(dst []byte, v *fastjson.Value) bool {
 	digits, ok := hexDigits(v)
 	return ok && decodeHex(dst, digits)
+}
+
+// repeated is a field that is mostly the same as in the log before.
+type repeated struct{ digits, value []byte }
+
+// parse is parseFixed, with no decoding for a repeat.
+func (r *repeated) parse(dst []byte, v *fastjson.Value) bool {
+	digits, ok := hexDigits(v)
+	if ok && len(digits) > 0 && bytes.Equal(digits, r.digits) {
+		copy(dst, r.value)
+		return true
+	}
+	if ok = ok && decodeHex(dst, digits); ok {
+		r.digits, r.value = append(r.digits[:0], digits...), append(r.value[:0], dst...)
+	}
+	return ok
 }
 
 // parseQuantity reads a hex string, even with leading zeros, or a JSON number.

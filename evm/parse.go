@@ -76,6 +76,8 @@ type logParser struct {
 	topics slab[common.Hash]
 	data   slab[byte]
 
+	address, blockHash, signature repeated
+
 	log     *Log
 	found   int // a bit for each of requiredFields
 	bad     string
@@ -115,13 +117,13 @@ func (p *logParser) field(key []byte, v *fastjson.Value) {
 	switch string(key) {
 	case "address":
 		p.found |= 1 << 0
-		ok = parseFixed(log.Address[:], v)
+		ok = p.address.parse(log.Address[:], v)
 	case "blockNumber":
 		p.found |= 1 << 1
 		log.BlockNumber, ok = parseQuantity(v)
 	case "blockHash":
 		p.found |= 1 << 2
-		ok = parseFixed(log.BlockHash[:], v) && log.BlockHash != common.Hash{}
+		ok = p.blockHash.parse(log.BlockHash[:], v) && log.BlockHash != common.Hash{}
 	case "logIndex":
 		p.found |= 1 << 3
 		log.Index, ok = parseQuantity(v)
@@ -131,7 +133,11 @@ func (p *logParser) field(key []byte, v *fastjson.Value) {
 		ok = err == nil || v.Type() == fastjson.TypeNull
 		log.Topics = p.topics.take(len(topics))
 		for i, topic := range topics {
-			ok = ok && parseFixed(log.Topics[i][:], topic)
+			if i == 0 {
+				ok = p.signature.parse(log.Topics[i][:], topic)
+			} else {
+				ok = ok && parseFixed(log.Topics[i][:], topic)
+			}
 		}
 	case "data":
 		p.found |= 1 << 5

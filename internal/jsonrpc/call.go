@@ -28,8 +28,9 @@ type Call struct {
 	// and must not make calls. Those of different calls can run concurrently.
 	Result func(*fastjson.Value) error
 
-	// List takes the place of Result for a list that can be long. Null is an empty one. Each item is
-	// valid only until the next. If the call fails, List may have been given a part of them.
+	// List takes the place of Result for a list that can be long. Null is an empty one. count is
+	// about how many items there are, and each is valid only until the next. If the call fails, List
+	// may have been given a part of them.
 	List func(count int, items iter.Seq[*fastjson.Value]) error
 
 	// Err is set by [Endpoint.Batch]. It wraps the server's [*Error] or what Result returned.

@@ -10,7 +10,7 @@ import (
 )
 
 // fastjson builds a tree of a whole text, which takes several times its size. So the long lists in
-// a reply are cut out of it, and parsed a piece at a time. Cutting only counts brackets and commas:
+// a reply are cut out of it, and parsed a piece at a time. Cutting only counts brackets and quotes:
 // every byte still goes through the parser.
 
 // pieceBytes keeps a piece's tree within a core's cache.
@@ -18,49 +18,45 @@ const pieceBytes = 32 << 10
 
 // longList is a result that was cut out of a reply.
 type longList struct {
-	text  []byte
-	count int
+	text []byte
 	// cuts are the places in text of its brackets, and of the commas between its pieces.
 	cuts []int
 }
 
-// cutLists returns a reply with its long results emptied, and those by the position of their response.
+// cutLists returns a reply with its long lists of objects emptied, and those by the position of
+// their response. A reply with an escape is left whole, so that each quote begins or ends a string.
 func cutLists(reply []byte) (rest []byte, lists map[int]*longList) {
+	if bytes.IndexByte(reply, '\\') >= 0 {
+		return reply, nil
+	}
 	resultDepth := 1
 	if bytes.HasPrefix(bytes.TrimLeft(reply, " \t\r\n"), []byte("[")) {
 		resultDepth = 2
 	}
 	lists = map[int]*longList{}
-	var list *longList
 	var lastString []byte
-	var depth, response, start, copied int
+	var depth, response, copied int
 	for i := 0; i < len(reply); i++ {
-		switch reply[i] {
-		case '"':
-			end := endOfString(reply, i)
+		switch c := reply[i]; {
+		case c == '"':
+			end := find(reply, i+1, '"')
 			lastString, i = reply[i+1:end], end
-		case '[', '{':
-			if depth == resultDepth && reply[i] == '[' && string(lastString) == "result" && lists[response] == nil {
-				list, start = &longList{count: 1, cuts: []int{0}}, i
+		case c == '[' && depth == resultDepth && string(lastString) == "result" && lists[response] == nil:
+			list := scanList(reply[i:])
+			if list == nil {
+				return reply, nil
 			}
+			end := i + len(list.text) - 1
+			if len(list.cuts) > 2 {
+				lists[response], rest, copied = list, append(rest, reply[copied:i+1]...), end
+			}
+			i = end
+		case c == '[' || c == '{':
 			depth++
-		case ',':
-			if list != nil && depth == resultDepth+1 {
-				if list.count++; i-start-list.cuts[len(list.cuts)-1] >= pieceBytes {
-					list.cuts = append(list.cuts, i-start)
-				}
-			} else if depth == resultDepth-1 {
-				response++
-			}
-		case ']', '}':
-			if depth--; list == nil || depth != resultDepth {
-				continue
-			}
-			if len(list.cuts) > 1 && reply[i] == ']' {
-				list.text, list.cuts = reply[start:i+1], append(list.cuts, i-start)
-				lists[response], rest, copied = list, append(rest, reply[copied:start+1]...), i
-			}
-			list = nil
+		case c == ']' || c == '}':
+			depth--
+		case c == ',' && depth == resultDepth-1:
+			response++
 		}
 	}
 	if len(lists) == 0 {
@@ -69,22 +65,38 @@ func cutLists(reply []byte) (rest []byte, lists map[int]*longList) {
 	return append(rest, reply[copied:]...), lists
 }
 
-// endOfString returns the place of the quote that closes the one at open, or the end of the text.
-func endOfString(text []byte, open int) int {
-	for i := open + 1; ; i++ {
-		n := bytes.IndexByte(text[i:], '"')
-		if n < 0 {
-			return len(text)
+// scanList returns the list that text begins with, or nil if it does not end. It hops from one
+// square bracket to the next. Two objects can meet only in a list, so curly ones need no counting.
+func scanList(text []byte) *longList {
+	cuts, depth, quotes := []int{0}, 1, 0
+	opening, closing := find(text, 1, '['), find(text, 1, ']')
+	for at := 0; closing < len(text); {
+		next := min(opening, closing)
+		if depth == 1 && next-cuts[len(cuts)-1] >= pieceBytes {
+			meet := bytes.Index(text[at:next], []byte("},{"))
+			if meet >= 0 && (quotes+bytes.Count(text[at:at+meet], []byte{'"'}))%2 == 0 {
+				cuts = append(cuts, at+meet+1)
+			}
 		}
-		i += n
-		escapes := 0
-		for text[i-1-escapes] == '\\' {
-			escapes++
-		}
-		if escapes%2 == 0 {
-			return i
+		quotes += bytes.Count(text[at:next], []byte{'"'})
+		outside := 1 - quotes%2
+		if at = next; at == opening {
+			depth, opening = depth+outside, find(text, at+1, '[')
+		} else if depth -= outside; depth > 0 {
+			closing = find(text, at+1, ']')
+		} else {
+			return &longList{text[:at+1], append(cuts, at)}
 		}
 	}
+	return nil
+}
+
+// find returns the first place of c from a given one on, or the end of the text.
+func find(text []byte, from int, c byte) int {
+	if n := bytes.IndexByte(text[from:], c); n >= 0 {
+		return from + n
+	}
+	return len(text)
 }
 
 var (
@@ -117,7 +129,7 @@ func (m *memory) deliverLong(call *Call, long *longList) (err error) {
 		return err
 	}
 	broken := false
-	err = call.List(long.count, m.items(long, &broken))
+	err = call.List(bytes.Count(long.text, []byte{'{'}), m.items(long, &broken))
 	if broken {
 		return errBrokenList
 	}
@@ -131,7 +143,6 @@ func (m *memory) items(long *longList, broken *bool) iter.Seq[*fastjson.Value] {
 			piece := long.text[long.cuts[i-1] : long.cuts[i]+1]
 			piece[0], piece[len(piece)-1] = '[', ']'
 			m.parse(piece, func(v *fastjson.Value) {
-				// An empty piece is what follows a stray comma.
 				items := v.GetArray()
 				*broken = len(items) == 0
 				more = !*broken && !slices.ContainsFunc(items, func(item *fastjson.Value) bool { return !yield(item) })

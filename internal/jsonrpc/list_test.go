@@ -15,13 +15,16 @@ import (
 func FuzzCutLists(f *testing.F) {
 	for _, seed := range []string{
 		`{"id":1,"result":[@1]}`,
-		` [{"result" : [@{"result":[@2]}],"id":2},{"id":3,"result":{"a":[@1]}},{"error":[@1],"result":[@"\\"]}]`,
-		`{"a":"\"result\":[","b":"result","c":[@1],"result":[]}`,
+		` [{"result" : [@{"result":[@2]}],"id":2},{"id":3,"result":{"a":[@1]}},{"error":[@1],"result":[@""]}]`, `{"result":[@"\"]"]}`,
+		`{"a":"result:[","b":"result","c":[@1],"result":[]}`,
 		`{"result":[@]}`, `{"result":[@1}}`, `{"result":[@1`, `{"result":[@tru,@1]}`, `[1,{"result":[@"`,
 	} {
 		f.Add(seed)
 	}
-	const item = `{"a":"],\"","b":[1,2]},`
+	const item = `{"a":"]},{[[","b":[{},{}]},{"c":[1]},`
+	_, lists := cutLists([]byte(`{"result":[` + strings.Repeat(item, 4*pieceBytes/len(item)) + `1]}`))
+	require.GreaterOrEqual(f, len(lists[0].cuts), 5)
+
 	f.Fuzz(func(t *testing.T, pattern string) {
 		text := strings.Replace(pattern, "@", strings.Repeat(item, 2*pieceBytes/len(item)), 4)
 		whole, wholeErr := fastjson.Parse(text)
@@ -32,11 +35,10 @@ func FuzzCutLists(f *testing.F) {
 				break
 			}
 			var items []string
-			err = newMemory().deliver(&Call{List: func(count int, all iter.Seq[*fastjson.Value]) error {
+			err = newMemory().deliver(&Call{List: func(_ int, all iter.Seq[*fastjson.Value]) error {
 				for item := range all {
 					items = append(items, item.String())
 				}
-				require.LessOrEqual(t, len(items), count)
 				return nil
 			}}, nil, long)
 			response := reply
@@ -44,7 +46,6 @@ func FuzzCutLists(f *testing.F) {
 				response = responses[i]
 			}
 			if err == nil {
-				require.Len(t, items, long.count)
 				response.Set("result", fastjson.MustParse("["+strings.Join(items, ",")+"]"))
 			}
 		}

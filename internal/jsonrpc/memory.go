@@ -33,9 +33,10 @@ const (
 )
 
 func newMemory() *memory {
-	parsers := min(runtime.GOMAXPROCS(0), maxParsers)
+	// With every processor parsing, each round trip to the database waits for one to be preempted.
+	parsers := min(max(1, runtime.GOMAXPROCS(0)-1), maxParsers)
 	return &memory{
-		reading: make(chan struct{}, parsers+1), oversize: make(chan struct{}, parsers), parsing: make(chan struct{}, parsers),
+		reading: make(chan struct{}, parsers+1), oversize: make(chan struct{}, parsers+1), parsing: make(chan struct{}, parsers),
 	}
 }
 

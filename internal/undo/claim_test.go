@@ -165,7 +165,7 @@ func TestDestinationsAndHeightsInOneTransaction(t *testing.T) {
 		require.Equal(t, "(1,x,0,*) (2,x,0,**) (3,x,0,paused) (4,x,0,off)", s.rows("log"))
 
 		var trim pgx.Batch
-		two.QueueTrim(&trim, 1)
+		two.QueueTrim(&trim, 0, 1)
 		require.NoError(t, s.conn.SendBatch(s.ctx, &trim).Close())
 		require.Equal(t, "(1,0) (2,1)", s.rows("(SELECT DISTINCT chain, height FROM {schema}.journal JOIN {schema}.destinations d ON d.id = destination)"))
 	}

@@ -119,7 +119,7 @@ func TestRandomSQLAgainstSnapshots(t *testing.T) {
 			"trim": func(t *rapid.T) {
 				floor = max(floor, len(before)-8)
 				var batch pgx.Batch
-				set.QueueTrim(&batch, uint64(floor))
+				set.QueueTrim(&batch, 0, uint64(floor))
 				require.NoError(t, s.conn.SendBatch(s.ctx, &batch).Close())
 			},
 			"change columns": func(t *rapid.T) {

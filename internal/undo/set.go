@@ -50,10 +50,11 @@ func (s Set) Pause(ctx context.Context, tx pgx.Tx) error {
 	return nil
 }
 
-// QueueTrim forgets the entries below floor.
-func (s Set) QueueTrim(b *pgx.Batch, floor uint64) {
+// QueueTrim forgets the entries that the floor passes as it rises. The lower bound keeps it from
+// visiting those that it deleted before, until a vacuum.
+func (s Set) QueueTrim(b *pgx.Batch, from, floor uint64) {
 	if s.Journaled() {
-		b.Queue(s.sql(`DELETE FROM {schema}.journal WHERE destination = $1 AND height < $2`), s.ID, int64(floor))
+		b.Queue(s.sql(`DELETE FROM {schema}.journal WHERE destination = $1 AND height >= $2 AND height < $3`), s.ID, int64(from), int64(floor))
 	}
 }
 
