@@ -27,6 +27,8 @@ type pipeline struct {
 	// leader is the batch that the next writer waits for, until its rows are in or it proves slow.
 	leader    *batch
 	impatient <-chan time.Time
+	// gathered fires when a lone writer has waited long enough, and is then nil.
+	gathered <-chan time.Time
 	// written is told by a writer that only its commit is left.
 	written chan *batch
 
@@ -83,7 +85,7 @@ func (p *pipeline) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer p.goroutines.Wait()
 	defer cancel()
-	p.results = make(chan func())
+	p.results, p.gathered = make(chan func()), time.After(gatherTime)
 
 	for p.err == nil {
 		p.discoverKeys(ctx)
@@ -101,6 +103,8 @@ func (p *pipeline) run(ctx context.Context) error {
 			finish()
 		case b := <-p.written:
 			p.follow(b)
+		case <-p.gathered:
+			p.gathered = nil
 		case <-p.impatient:
 			p.follow(p.leader)
 		case <-ctx.Done():
@@ -267,60 +271,4 @@ func (p *pipeline) discoverKeys(ctx context.Context) {
 			}
 		})
 	}
-}
-
-// slowInsert is how long a writer has the table to itself. Postgres appends to an index about twice
-// as fast from one connection as from several, so a second one pays only beside a commit, which
-// waits for the disk, or beside a destination that is slow.
-const slowInsert = 50 * time.Millisecond
-
-// follow lets the next writer start, if it was waiting for b.
-func (p *pipeline) follow(b *batch) {
-	if p.leader == b {
-		p.leader, p.impatient = nil, nil
-	}
-}
-
-// startWrites hands a free writer the ready jobs at the front, joined into one batch.
-func (p *pipeline) startWrites(ctx context.Context) {
-	if p.writers < p.maxWriters && p.leader == nil {
-		batches, bytes := p.takeReady()
-		if len(batches) == 0 {
-			return
-		}
-		b, began := joinBatches(batches), time.Now()
-		if p.writers++; p.maxWriters > 1 {
-			p.leader, p.impatient = b, time.After(slowInsert)
-		}
-		p.spawn(ctx, func() error { return p.write(ctx, b) }, func(err error) {
-			p.follow(b)
-			p.writers--
-			p.bytes -= bytes
-			if p.err = err; err == nil {
-				p.pacer.committed(bytes, time.Since(began))
-			} else if isTransient(err, false) && !errors.Is(err, errStale) {
-				p.pacer.commitFailed(bytes)
-			}
-		})
-	}
-}
-
-// takeReady takes the jobs for one commit, and checks the seam before each.
-func (p *pipeline) takeReady() (batches []*batch, bytes int) {
-	for len(p.jobs) > 0 && p.jobs[0].state == jobReady {
-		j := p.jobs[0]
-		b := j.loaded.batch
-		if len(batches) > 0 &&
-			(bytes+j.bytes > p.pacer.commitBytes/min(p.maxWriters, max(2, p.writers+1)) || b.Last-batches[0].First >= p.config.MaxBatchBlocks) {
-			break
-		}
-		if slices.ContainsFunc(p.parents, func(parent Hash) bool { return parent != b.parent }) {
-			j.state, j.err = jobFailed, &seamError{b.Range}
-			break
-		}
-		p.parents = append(p.parents[:0], b.tip.Hash)
-		batches, bytes = append(batches, b), bytes+j.bytes
-		p.jobs = slices.Delete(p.jobs, 0, 1)
-	}
-	return batches, bytes
 }

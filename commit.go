@@ -67,17 +67,27 @@ func minus(a, b uint64) uint64 { return a - min(a, b) }
 
 // commit applies moves in one transaction. They are in dependency order.
 func (s *step) commit(ctx context.Context, moves []move) error {
+	reached := s.mainReached(moves)
+	err := s.commitGroup(ctx, moves, reached)
+	if err == nil {
+		s.mainNext = max(s.mainNext, reached)
+	}
+	return err
+}
+
+// commitGroup also takes the main task to reached, if that is further. It may run concurrently for
+// different members.
+func (s *step) commitGroup(ctx context.Context, moves []move, reached uint64) error {
 	began := time.Now()
 	if err := s.db.transact(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		if err := s.apply(ctx, tx, moves, s.cursors); err != nil {
 			return err
 		}
-		return s.finishCommit(ctx, tx, moves)
+		return s.finishCommit(ctx, tx, moves, reached)
 	}); err != nil {
 		return err
 	}
 	s.announce(moves, time.Since(began))
-	s.mainNext = max(s.mainNext, s.mainReached(moves))
 	for _, mv := range moves {
 		mv.cursor, mv.moved = mv.to, true
 		if mv.keys != nil {
@@ -197,14 +207,14 @@ func (c *Chain) callPrune(ctx context.Context, tx pgx.Tx, d *destination, height
 
 // finishCommit trims the journals and, last of all because every writer on the chain shares that
 // row, moves the main task's position.
-func (s *step) finishCommit(ctx context.Context, tx pgx.Tx, moves []move) error {
+func (s *step) finishCommit(ctx context.Context, tx pgx.Tx, moves []move, reached uint64) error {
 	var statements pgx.Batch
 	for _, mv := range moves {
 		if mv.journaled() && mv.to.floor > mv.floor {
 			s.undoSet(mv.destination, mv.id).QueueTrim(&statements, mv.floor, mv.to.floor)
 		}
 	}
-	if reached := s.mainReached(moves); reached > s.mainNext {
+	if reached > s.mainNext {
 		statements.Queue(s.db.sql(advanceMain), s.config.Name, reached, s.head.Height)
 	}
 	if statements.Len() == 0 {

@@ -29,7 +29,7 @@ const (
 	streakToProbe = 8
 
 	// commitTime is how long a transaction should take at most.
-	commitTime = 2 * time.Second
+	commitTime = 4 * time.Second
 )
 
 func newPacer(config Config) *pacer {

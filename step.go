@@ -247,7 +247,7 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 		for i, m := range members {
 			moves[i] = s.newMove(m, nil, b, i)
 		}
-		return s.commit(ctx, moves)
+		return s.commitApart(ctx, moves)
 	})
 	p.deadline = deadline
 	for _, m := range members {

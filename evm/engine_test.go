@@ -41,7 +41,7 @@ func newTable(t *testing.T, db *pgtest.DB, name string, filters ...evm.LogFilter
 	require.NoError(t, err)
 	return &table{db, chainsink.Index[*evm.Log]{
 		Name: name,
-		Feed: evm.LogsOfAny(filters, func(log *evm.Log) (*evm.Log, bool, error) { return log, true, nil }),
+		Feed: evm.LogsOf(evm.Filter{Logs: filters}, func(log *evm.Log) (*evm.Log, bool, error) { return log, true, nil }),
 		Undo: chainsink.Rows{Table: name, Height: "block"},
 		Destination: chainsink.InsertFunc[*evm.Log](func(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[*evm.Log]) error {
 			_, err := tx.CopyFrom(ctx, pgx.Identifier{name}, []string{"block", "index", "repeat", "log"},

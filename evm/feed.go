@@ -14,16 +14,11 @@ import (
 // false to skip it. It runs concurrently, with no transaction open, and its error is the
 // destination's failure.
 func Logs[R any](filter LogFilter, decode func(*Log) (row R, ok bool, err error)) chainsink.Feed[R] {
-	return LogsOfAny([]LogFilter{filter}, decode)
+	return LogsOf(Filter{Logs: []LogFilter{filter}}, decode)
 }
 
-// LogsOfAny is [Logs] for several filters. A log that more than one matches is decoded once.
-func LogsOfAny[R any](filters []LogFilter, decode func(*Log) (row R, ok bool, err error)) chainsink.Feed[R] {
-	return LogsOf(Filter{Logs: filters}, decode)
-}
-
-// LogsOf is [Logs] for the logs of a whole filter, whose With can ask for each log's header,
-// transaction and receipt.
+// LogsOf is [Logs] for a whole filter. A log that several of its Logs match is decoded once, and
+// its With can ask for each log's header, transaction and receipt.
 func LogsOf[R any](filter Filter, decode func(*Log) (row R, ok bool, err error)) chainsink.Feed[R] {
 	switch err := filter.Validate(); {
 	case err != nil:

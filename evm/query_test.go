@@ -50,7 +50,7 @@ func TestInvalidFeeds(t *testing.T) {
 	t.Parallel()
 	decode := func(*Log) (int, bool, error) { return 0, true, nil }
 	assert.ErrorContains(t, Logs(LogFilter{Topics: make([][]common.Hash, 5)}, decode).Err, "at most 4 topics")
-	assert.ErrorContains(t, LogsOfAny(nil, decode).Err, "filter is required")
+	assert.ErrorContains(t, LogsOf(Filter{}, decode).Err, "filter is required")
 	assert.ErrorContains(t, Logs[int](LogFilter{}, nil).Err, "decode function is required")
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/chainsink/chainsink"
+	"github.com/chainsink/chainsink/evm"
 )
 
 // Half of each page is kept free, so that an updated row stays on its page and its key's entry is
@@ -23,6 +24,12 @@ const balancesTable = `
 		PRIMARY KEY (token, holder)
 	) WITH (fillfactor = 50);`
 
+// decodePayment keeps only what balances need, so that more transfers fit in a batch.
+func decodePayment(log *evm.Log) (payment, bool, error) {
+	t, ok, err := decodeTransfer(log)
+	return t.payment, ok, err
+}
+
 // An account is a token's address followed by a holder's, which sorts as the primary key does.
 type account [2 * common.AddressLength]byte
 
@@ -34,50 +41,56 @@ type change struct {
 	carry   int64
 }
 
-func (c *change) amount() string {
-	if c.carry == 0 {
-		return c.low.Dec()
+func (c *change) appendAmount(text []byte) []byte {
+	switch {
+	case c.carry == 0:
+		return append(text, c.low.Dec()...)
+	case c.carry == -1 && !c.low.IsZero():
+		return append(append(text, '-'), new(uint256.Int).Neg(&c.low).Dec()...)
 	}
 	sum := big.NewInt(c.carry)
-	return sum.Add(sum.Lsh(sum, 256), c.low.ToBig()).String()
+	return sum.Add(sum.Lsh(sum, 256), c.low.ToBig()).Append(text, 10)
 }
 
 // addToBalances has no counterpart for reorgs: the journal restores the table.
-func addToBalances(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[transfer]) error {
+func addToBalances(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[payment]) error {
+	// Two strings cost far less to send than arrays of a hundred thousand values.
 	changes := fold(batch.Rows)
-	tokens, holders, amounts := make([][]byte, len(changes)), make([][]byte, len(changes)), make([]string, len(changes))
+	accounts, amounts := make([]byte, 0, len(changes)*len(account{})), make([]byte, 0, len(changes)*64)
 	for i := range changes {
-		c := &changes[i]
-		tokens[i], holders[i], amounts[i] = c.account[:common.AddressLength], c.account[common.AddressLength:], c.amount()
+		accounts, amounts = append(accounts, changes[i].account[:]...), append(changes[i].appendAmount(amounts), ',')
 	}
 	// MERGE costs less than ON CONFLICT, and is as safe for a table that has one writer at a time.
+	// An unnamed statement is planned anew, for a batch and a table of today's size.
 	_, err := tx.Exec(ctx, `
 		MERGE INTO erc20_balances AS b
-		USING (SELECT unnest($1::bytea[]), unnest($2::bytea[]), unnest($3::text[])::numeric) AS c (token, holder, amount)
-		ON b.token = c.token AND b.holder = c.holder
+		USING (
+			SELECT substr($1::bytea, i * 40 + 1, 20) AS token, substr($1::bytea, i * 40 + 21, 20) AS holder, amount::numeric
+			FROM (SELECT generate_series(0, length($1::bytea) / 40 - 1) AS i, string_to_table($2::text, ',') AS amount) AS parts
+		) AS c ON b.token = c.token AND b.holder = c.holder
 		WHEN MATCHED THEN UPDATE SET balance = b.balance + c.amount
 		WHEN NOT MATCHED THEN INSERT (token, holder, balance) VALUES (c.token, c.holder, c.amount)`,
-		tokens, holders, amounts)
+		pgx.QueryExecModeCacheDescribe, accounts, string(amounts[:len(amounts)-1]))
 	return err
 }
 
 // fold returns one change for each account, in order. A change of zero is kept, or the account's
 // row would depend on where batches end.
-func fold(transfers []transfer) []change {
-	changes, places := make([]change, 0, len(transfers)), make(map[account]int, len(transfers))
+func fold(payments []payment) []change {
+	changes, places := make([]change, 0, len(payments)/2), make(map[account]int32, len(payments)/2)
 	find := func(token, holder *common.Address) *change {
 		var a account
 		copy(a[:], token[:])
 		copy(a[common.AddressLength:], holder[:])
 		i, ok := places[a]
 		if !ok {
-			i = len(changes)
+			i = int32(len(changes))
 			places[a], changes = i, append(changes, change{account: a})
 		}
 		return &changes[i]
 	}
-	for i := range transfers {
-		t := &transfers[i]
+	for i := range payments {
+		t := &payments[i]
 		sender := find(&t.token, &t.sender)
 		if _, borrowed := sender.low.SubOverflow(&sender.low, &t.amount); borrowed {
 			sender.carry--

@@ -23,9 +23,9 @@ func TestBalancesEqualAFreshIndex(t *testing.T) {
 	chainsinktest.CheckDestination(t, chainsinktest.DestinationTest{
 		Tables: balancesTable,
 		NewChain: func(config chainsink.Config) *chainsink.Chain {
-			return chainsink.NewChain(config, source, chainsink.Index[transfer]{
-				Name: "balances", Feed: evm.Logs(evm.LogFilter{}, decodeTransfer),
-				Destination: chainsink.InsertFunc[transfer](addToBalances),
+			return chainsink.NewChain(config, source, chainsink.Index[payment]{
+				Name: "balances", Feed: evm.Logs(evm.LogFilter{}, decodePayment),
+				Destination: chainsink.InsertFunc[payment](addToBalances),
 				Undo:        chainsink.Journal{Table: "erc20_balances"},
 			})
 		},

@@ -35,23 +35,23 @@ func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool
 		return err
 	}
 
-	feed := evm.Logs(evm.LogFilter{Addresses: tokens, Topics: [][]common.Hash{{transferTopic}}}, decodeTransfer)
+	filter := evm.LogFilter{Addresses: tokens, Topics: [][]common.Hash{{transferTopic}}}
 	indexes := []chainsink.Registration{chainsink.Index[transfer]{
-		Name: "transfers", Start: a.From, Stop: a.To, Feed: feed,
+		Name: "transfers", Start: a.From, Stop: a.To, Feed: evm.Logs(filter, decodeTransfer),
 		Destination:      chainsink.InsertFunc[transfer](insertTransfers),
 		Undo:             chainsink.Rows{Table: "erc20_transfers", Height: "block_number"},
 		OrderIndependent: true,
 	}}
 	if balances {
 		// A larger batch folds more of a holder's transfers into one write.
-		node.Config.MaxBufferBytes = 128 << 20
+		node.Config.MaxBufferBytes = 256 << 20
 		from, err := startOf(ctx, a, chainsink.NewChain(node.Config, node.Source, indexes...))
 		if err != nil {
 			return err
 		}
-		indexes = append(indexes, chainsink.Index[transfer]{
-			Name: "balances", Start: from, Stop: a.To, Feed: feed,
-			Destination: chainsink.InsertFunc[transfer](addToBalances),
+		indexes = append(indexes, chainsink.Index[payment]{
+			Name: "balances", Start: from, Stop: a.To, Feed: evm.Logs(filter, decodePayment),
+			Destination: chainsink.InsertFunc[payment](addToBalances),
 			Undo:        chainsink.Journal{Table: "erc20_balances"},
 		})
 	}

@@ -32,13 +32,17 @@ const transfersTable = `
 
 var transferTopic = crypto.Keccak256Hash([]byte("Transfer(address,address,uint256)"))
 
-type transfer struct {
-	block, logIndex          uint64
-	logRepeat                int
-	time                     time.Time
-	txHash                   common.Hash
+type payment struct {
 	token, sender, recipient common.Address
 	amount                   uint256.Int
+}
+
+type transfer struct {
+	payment
+	block, logIndex uint64
+	logRepeat       int
+	time            time.Time
+	txHash          common.Hash
 }
 
 // decodeTransfer skips the logs that only share ERC-20's signature, which any contract can emit.
@@ -49,7 +53,7 @@ func decodeTransfer(log *evm.Log) (t transfer, ok bool, err error) {
 	}
 	t = transfer{
 		block: log.BlockNumber, logIndex: log.Index, logRepeat: log.Repeat, time: log.BlockTime, txHash: log.TxHash,
-		token: log.Address, sender: common.Address(log.Topics[1][12:]), recipient: common.Address(log.Topics[2][12:]),
+		payment: payment{token: log.Address, sender: common.Address(log.Topics[1][12:]), recipient: common.Address(log.Topics[2][12:])},
 	}
 	t.amount.SetBytes32(log.Data)
 	return t, true, nil

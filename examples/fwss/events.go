@@ -37,7 +37,7 @@ func feed(d deployment) chainsink.Feed[event] {
 	if d.verifier != (common.Address{}) {
 		filters = append(filters, evm.LogFilter{Addresses: []common.Address{d.verifier}, Topics: [][]common.Hash{{dataSetDeleted}}})
 	}
-	return evm.LogsOfAny(filters, decode)
+	return evm.LogsOf(evm.Filter{Logs: filters}, decode)
 }
 
 func decode(log *evm.Log) (event, bool, error) {
