@@ -22,15 +22,15 @@ type pipeline struct {
 	// parents are what the next batch must build on.
 	parents []Hash
 
+	// write commits a batch alone and in order. If writeRange is set, settled batches go to that
+	// instead, up to maxWriters at once.
 	write      func(context.Context, *batch) error
+	writeRange func(context.Context, *batch, *turn) error
 	maxWriters int
-	// leader is the batch that the next writer waits for, until its rows are in or it proves slow.
-	leader    *batch
-	impatient <-chan time.Time
+	lastTurn   *turn
+	nudge      chan struct{}
 	// gathered fires when a lone writer has waited long enough, and is then nil.
 	gathered <-chan time.Time
-	// written is told by a writer that only its commit is left.
-	written chan *batch
 
 	// jobs are consecutive ranges that no writer has yet.
 	jobs                 []*job
@@ -70,7 +70,7 @@ const loadTries = 3
 var errGoexit = Permanent(errors.New("the host's code ended its goroutine"))
 
 func (s *step) newPipeline(members []*member, next, end uint64, write func(context.Context, *batch) error) *pipeline {
-	return &pipeline{step: s, members: members, next: next, end: end, write: write, maxWriters: 1}
+	return &pipeline{step: s, members: members, next: next, end: end, write: write, nudge: make(chan struct{}, 1)}
 }
 
 // buildOn requires the first batch to build on parent, if there is one.
@@ -101,12 +101,9 @@ func (p *pipeline) run(ctx context.Context) error {
 		case finish := <-p.results:
 			p.busy--
 			finish()
-		case b := <-p.written:
-			p.follow(b)
+		case <-p.nudge:
 		case <-p.gathered:
 			p.gathered = nil
-		case <-p.impatient:
-			p.follow(p.leader)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -38,7 +38,7 @@ type Config struct {
 
 	// MaxBufferBytes bounds how far one task loads ahead of its writer, and a batch takes up to half
 	// of it. Rows count with their own size or, if they hold pointers, strings or slices, with
-	// [Span.Bytes]. Default: 16 MiB.
+	// [Span.Bytes]. Default: 24 MiB.
 	MaxBufferBytes int
 
 	// ManualBackfills stops this process from starting backfills. Something else must then run
@@ -60,7 +60,7 @@ const (
 	defaultSchema      = "chainsink"
 	defaultReorgDepth  = 256
 	defaultLoads       = 16
-	defaultBufferBytes = 16 << 20
+	defaultBufferBytes = 24 << 20
 
 	// maxHeight keeps every height, and the sum of any two, within a bigint.
 	maxHeight = 1<<62 - 1

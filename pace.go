@@ -34,7 +34,7 @@ const (
 
 func newPacer(config Config) *pacer {
 	return &pacer{
-		config: config, blocks: firstLoadBlocks, loads: min(2, config.MaxLoads), ceiling: maxHeight,
+		config: config, blocks: firstLoadBlocks, loads: min(4, config.MaxLoads), ceiling: maxHeight,
 		commitBytes: config.MaxBufferBytes / 2,
 	}
 }

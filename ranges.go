@@ -43,8 +43,8 @@ func (db database) queueExcludeRanges(statements *pgx.Batch, mv move) {
 }
 
 // commitRange writes a settled batch with its record, and leaves the members' cursors in memory as
-// they were. It may run concurrently, and calls written once the rows are in.
-func (s *step) commitRange(ctx context.Context, members []*member, b *batch, written func()) error {
+// they were. It may run concurrently.
+func (s *step) commitRange(ctx context.Context, members []*member, b *batch, t *turn) error {
 	began := time.Now()
 	moves := make([]move, len(members))
 	for i, m := range members {
@@ -63,12 +63,16 @@ func (s *step) commitRange(ctx context.Context, members []*member, b *batch, wri
 		if err := tx.SendBatch(ctx, &statements).Close(); err != nil {
 			return err
 		}
-		for _, mv := range moves {
-			if err := s.deliver(ctx, tx, mv); err != nil {
-				return mv.blame(err)
+		if err := t.take(ctx, func() error {
+			for _, mv := range moves {
+				if err := s.deliver(ctx, tx, mv); err != nil {
+					return mv.blame(err)
+				}
 			}
+			return nil
+		}); err != nil {
+			return err
 		}
-		written()
 		for _, m := range byID {
 			if _, err := s.fold(ctx, tx, m.name); err != nil {
 				return err
@@ -79,6 +83,22 @@ func (s *step) commitRange(ctx context.Context, members []*member, b *batch, wri
 		return err
 	}
 	s.announce(moves, time.Since(began))
+	return nil
+}
+
+// resumeAt reads the cursors that ranges have moved, for an ordered commit of b.
+func (s *step) resumeAt(ctx context.Context, members []*member, b *batch) error {
+	cursors, err := s.readCursors(ctx, s.db)
+	if err != nil {
+		return err
+	}
+	for _, m := range members {
+		now := cursors[m.name].cursor
+		if now.generation != m.generation || now.task != m.task || now.next != b.First || now.tip == nil || now.tip.hash != b.parent {
+			return errStale
+		}
+		m.cursor = now
+	}
 	return nil
 }
 

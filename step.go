@@ -243,6 +243,11 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 	}
 
 	p := s.newPipeline(members, next, end, func(ctx context.Context, b *batch) error {
+		if members[0].next != b.First {
+			if err := s.resumeAt(ctx, members, b); err != nil {
+				return err
+			}
+		}
 		moves := make([]move, len(members))
 		for i, m := range members {
 			moves[i] = s.newMove(m, nil, b, i)
@@ -254,23 +259,13 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 		p.buildOn(m.tip)
 	}
 
-	var err error
-	if writers := s.parallelWriters(members, min(end, s.settledEnd)); writers > 1 {
-		p.end, p.maxWriters = min(end, s.settledEnd), writers
-		p.written = make(chan *batch, writers)
-		p.write = func(ctx context.Context, b *batch) error {
-			return s.commitRange(ctx, members, b, func() {
-				select {
-				case p.written <- b:
-				default:
-				}
-			})
-		}
-		if err = p.run(ctx); err == nil {
-			err = s.reread(ctx)
-		}
-	} else {
-		err = p.run(ctx)
+	if p.maxWriters = s.parallelWriters(members, min(end, s.settledEnd)); p.maxWriters > 1 {
+		p.writeRange = func(ctx context.Context, b *batch, t *turn) error { return s.commitRange(ctx, members, b, t) }
+	}
+
+	err := p.run(ctx)
+	if err == nil && p.writeRange != nil && members[0].next == next {
+		err = s.reread(ctx)
 	}
 	if _, blamed := errors.AsType[*DestinationError](err); !blamed && errors.Is(err, ErrPruned) {
 		return members[0].blame(err)

@@ -41,7 +41,7 @@ type transfer struct {
 	payment
 	block, logIndex uint64
 	logRepeat       int
-	time            time.Time
+	micros          int64 // A time.Time would hold a pointer, which the collector has to look for.
 	txHash          common.Hash
 }
 
@@ -52,7 +52,7 @@ func decodeTransfer(log *evm.Log) (t transfer, ok bool, err error) {
 		return t, false, nil
 	}
 	t = transfer{
-		block: log.BlockNumber, logIndex: log.Index, logRepeat: log.Repeat, time: log.BlockTime, txHash: log.TxHash,
+		block: log.BlockNumber, logIndex: log.Index, logRepeat: log.Repeat, micros: log.BlockTime.UnixMicro(), txHash: log.TxHash,
 		payment: payment{token: log.Address, sender: common.Address(log.Topics[1][12:]), recipient: common.Address(log.Topics[2][12:])},
 	}
 	t.amount.SetBytes32(log.Data)
@@ -67,7 +67,7 @@ func insertTransfers(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[trans
 		w.Uint64(t.block)
 		w.Uint64(t.logIndex)
 		w.Int64(int64(t.logRepeat))
-		w.Time(t.time)
+		w.Time(time.UnixMicro(t.micros))
 		w.Bytes(t.txHash[:])
 		w.Bytes(t.token[:])
 		w.Bytes(t.sender[:])
