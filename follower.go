@@ -38,6 +38,8 @@ type follower struct {
 	poller   poller
 	keys     map[int64]*Keys
 	verified map[int64]verification
+	// closeSince is when each backfill was first seen close to the main task.
+	closeSince map[int64]time.Time
 	// revisions is the sum over the cursors last read, which tells when a rival makes progress.
 	revisions int64
 	// setbacks counts the steps in a row that lost a race, and badSeams those in which settled
@@ -58,6 +60,7 @@ func (c *Chain) newFollower(only *destination) *follower {
 	f := &follower{
 		Chain: c, id: c.taskID(KindMain, nil), only: only, db: c.db, wake: make(chan struct{}, 1),
 		started: map[TaskID]bool{}, pacer: newPacer(c.config), keys: map[int64]*Keys{}, verified: map[int64]verification{},
+		closeSince: map[int64]time.Time{},
 	}
 	if only != nil {
 		f.id, f.wake, f.db.background = c.taskID(KindBackfill, only), only.wake, true

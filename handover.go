@@ -3,6 +3,7 @@ package chainsink
 import (
 	"context"
 	"slices"
+	"time"
 )
 
 const (
@@ -11,6 +12,9 @@ const (
 	handoverGap = 128
 	// finalityGap takes its place for a destination that follows finality, which moves in jumps.
 	finalityGap = 4096
+	// A backfill that is close has handoverGrace to get within trivialGap by itself.
+	trivialGap    = 4
+	handoverGrace = time.Second
 )
 
 const advanceMain = `UPDATE {schema}.chains SET next = greatest(next, $2::bigint), head = $3::bigint WHERE name = $1::text`
@@ -33,13 +37,18 @@ func (s *step) position() uint64 {
 	return max(s.mainNext, min(max(lowest, live), s.head.Height+1))
 }
 
+// gap is how far m is behind a main task at position.
+func (m *member) gap(position uint64) uint64 {
+	return minus(min(minus(position, m.lag), m.end), m.next)
+}
+
 // isBehind reports whether m needs a backfill while the main task is at position.
 func (s *step) isBehind(m *member, position uint64) bool {
 	allowed := s.handoverGap
 	if m.finalized && m.status == StatusSuccess {
 		allowed = finalityGap
 	}
-	if minus(min(minus(position, m.lag), m.end), m.next) > allowed {
+	if m.gap(position) > allowed {
 		return true
 	}
 	return m.next < m.end && slices.ContainsFunc(m.dependsOn, func(name string) bool {
@@ -61,6 +70,9 @@ func (s *step) assign(ctx context.Context) (position uint64, err error) {
 		case behind && m.task == KindMain && (s.only == nil || s.only == m.destination):
 			err = s.giveToBackfill(ctx, m)
 		case !behind && m.task == KindBackfill && s.only == nil && (!s.nodeIsBehind() || m.pastStop(m.next)):
+			if s.leavesGapToBackfill(m, position) {
+				continue
+			}
 			err = s.takeOver(ctx, m)
 		default:
 			continue
@@ -86,6 +98,19 @@ func (s *step) giveToBackfill(ctx context.Context, m *member) error {
 			status = CASE status WHEN 'success' THEN 'in_progress' ELSE status END
 		WHERE id = $1::bigint AND task = 'main' AND generation = $2::bigint AND next <= $3::bigint`, m.id, m.generation, m.next+s.handoverGap/2)
 	return err
+}
+
+// leavesGapToBackfill gives a backfill that is close a moment to finish, because the head would
+// wait while the main task loaded a gap of full blocks.
+func (s *step) leavesGapToBackfill(m *member, position uint64) bool {
+	if _, ok := s.closeSince[m.id]; !ok {
+		s.closeSince[m.id] = time.Now()
+	}
+	if m.gap(position) > trivialGap && time.Since(s.closeSince[m.id]) < handoverGrace {
+		return true
+	}
+	delete(s.closeSince, m.id)
+	return false
 }
 
 // takeOver is the handover's swap. It compares the generation and not the revision, so that a busy

@@ -29,6 +29,7 @@ type poller struct {
 
 const (
 	gapsKept     = 16
+	gapsToTrust  = 3
 	shortestPoll = 20 * time.Millisecond
 )
 
@@ -62,8 +63,8 @@ func (p *poller) wait(now time.Time) time.Duration {
 	if since < earliest {
 		wait = min(earliest-since, usual/3)
 	}
-	if usual == 0 {
-		wait = max(since/3, 2*shortestPoll)
+	if len(p.gaps) < gapsToTrust {
+		wait = max(usual, since) / 12
 	}
 	return min(max(wait, shortestPoll), max(time.Second, min(usual/3, 5*time.Second)))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -74,11 +73,17 @@ func selfContained(t reflect.Type) bool {
 }
 
 func (t typedRows[R]) concat(sets []rowSet) rowSet {
-	all := make([][]R, len(sets))
-	for i, set := range sets {
-		all[i] = set.(typedRows[R]).rows
+	count := 0
+	for _, set := range sets {
+		count += set.count()
 	}
-	return typedRows[R]{t.destination, slices.Concat(all...)}
+	// slices.Concat would clear it all in one call, which no collection can interrupt, and the main
+	// task would wait with the collector.
+	all := make([]R, 0, count)
+	for _, set := range sets {
+		all = append(all, set.(typedRows[R]).rows...)
+	}
+	return typedRows[R]{t.destination, all}
 }
 
 func (t typedRows[R]) insert(ctx context.Context, tx pgx.Tx, scope Scope, heights Range, from, to int) error {
