@@ -43,11 +43,14 @@ func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool
 		OrderIndependent: true,
 	}}
 	if balances {
-		// A larger batch folds more of a holder's transfers into one write.
-		node.Config.MaxBufferBytes = 256 << 20
-		from, err := startOf(ctx, a, chainsink.NewChain(node.Config, node.Source, indexes...))
+		from, resumed, err := startOf(ctx, a, chainsink.NewChain(node.Config, node.Source, indexes...))
 		if err != nil {
 			return err
+		}
+		if !resumed {
+			// A larger batch folds more of a holder's transfers into one write. It would also hold up
+			// the head, which a first run has yet to reach.
+			node.Config.MaxBufferBytes = 256 << 20
 		}
 		indexes = append(indexes, chainsink.Index[payment]{
 			Name: "balances", Start: from, Stop: a.To, Feed: evm.Logs(filter, decodePayment),
@@ -65,15 +68,15 @@ func run(ctx context.Context, a *app.App, tokens []common.Address, balances bool
 
 // startOf returns the block at which the transfers began. Balances that are added later must begin
 // there too, though the latest and the oldest block have moved on.
-func startOf(ctx context.Context, a *app.App, transfers *chainsink.Chain) (uint64, error) {
+func startOf(ctx context.Context, a *app.App, transfers *chainsink.Chain) (start uint64, resumed bool, err error) {
 	if err := a.StartOver(ctx, transfers); err != nil {
-		return 0, err
+		return 0, false, err
 	}
 	states, err := transfers.List(ctx)
 	for _, state := range states {
 		if state.Registered {
-			return state.Start, nil
+			return state.Start, state.Next > state.Start, nil
 		}
 	}
-	return a.From, err
+	return a.From, false, err
 }
