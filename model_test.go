@@ -380,7 +380,9 @@ func (w *world) checkDeepFork() {
 	for end := w.highest + w.upTo(2); w.chain.Next() <= end; {
 		w.chain.Mine(event{"a", 1})
 	}
-	err := w.converge(w.newChain(w.pool, w.db.Schema, w.batchSize, w.everyName()))
+	// The confirmed destination would refuse the fork wherever the others' floors were.
+	prunable := slices.DeleteFunc(w.everyName(), func(name string) bool { return name == "confirmed" })
+	err := w.converge(w.newChain(w.pool, w.db.Schema, w.batchSize, prunable))
 	require.ErrorAs(w.t, err, new(*chainsink.DeepReorgError))
 	require.Equal(w.t, before, snapshot())
 }
