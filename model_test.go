@@ -380,8 +380,8 @@ func (w *world) checkDeepFork() {
 	for end := w.highest + w.upTo(2); w.chain.Next() <= end; {
 		w.chain.Mine(event{"a", 1})
 	}
-	// The confirmed destination would refuse the fork wherever the others' floors were.
-	prunable := slices.DeleteFunc(w.everyName(), func(name string) bool { return name == "confirmed" })
+	// Confirmations, a stop or committed ranges would refuse the fork wherever the others' floors were.
+	prunable := []string{"ledger", "counts", "running", "factory", "state", "clock"}
 	err := w.converge(w.newChain(w.pool, w.db.Schema, w.batchSize, prunable))
 	require.ErrorAs(w.t, err, new(*chainsink.DeepReorgError))
 	require.Equal(w.t, before, snapshot())
