@@ -1,7 +1,6 @@
 package evm
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"math"
@@ -15,6 +14,10 @@ func hexDigits(v *fastjson.Value) ([]byte, bool) {
 		return nil, false
 	}
 	text, _ := v.StringBytes()
+	return cutHexPrefix(text)
+}
+
+func cutHexPrefix(text []byte) ([]byte, bool) {
 	if len(text) < 2 || text[0] != '0' || text[1]|0x20 != 'x' {
 		return nil, false
 	}
@@ -27,29 +30,17 @@ func parseFixed(dst []byte, v *fastjson.Value) bool {
 	return ok && decodeHex(dst, digits)
 }
 
-// repeated is a field that is mostly the same as in the log before.
-type repeated struct{ digits, value []byte }
-
-// parse is parseFixed, with no decoding for a repeat.
-func (r *repeated) parse(dst []byte, v *fastjson.Value) bool {
-	digits, ok := hexDigits(v)
-	if ok && len(digits) > 0 && bytes.Equal(digits, r.digits) {
-		copy(dst, r.value)
-		return true
-	}
-	if ok = ok && decodeHex(dst, digits); ok {
-		r.digits, r.value = append(r.digits[:0], digits...), append(r.value[:0], dst...)
-	}
-	return ok
-}
-
 // parseQuantity reads a hex string, even with leading zeros, or a JSON number.
-func parseQuantity(v *fastjson.Value) (n uint64, ok bool) {
+func parseQuantity(v *fastjson.Value) (uint64, bool) {
 	if v != nil && v.Type() == fastjson.TypeNumber {
 		n, err := v.Uint64()
 		return n, err == nil
 	}
 	digits, _ := hexDigits(v)
+	return decodeQuantity(digits)
+}
+
+func decodeQuantity(digits []byte) (n uint64, ok bool) {
 	for _, c := range digits {
 		switch {
 		case n > math.MaxUint64>>4:

@@ -3,11 +3,9 @@ package evm
 import (
 	"cmp"
 	"context"
-	"iter"
 	"slices"
 
 	"github.com/ethereum/go-ethereum/core/types"
-	"github.com/valyala/fastjson"
 
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/internal/jsonrpc"
@@ -16,8 +14,8 @@ import (
 // blockLogsCall sets into to the query's logs in a block. Some nodes turn the hash into a height,
 // and so answer for another block after a reorg.
 func blockLogsCall(query LogFilter, block chainsink.Header, into *[]Log) jsonrpc.Call {
-	return jsonrpc.Call{Method: "eth_getLogs", Params: []any{query.inBlock(block.Hash)}, List: func(count int, items iter.Seq[*fastjson.Value]) error {
-		logs, err := parseLogs(count, items)
+	return jsonrpc.Call{Method: "eth_getLogs", Params: []any{query.inBlock(block.Hash)}, Text: func(result []byte) error {
+		logs, err := parseLogs(result)
 		return cmp.Or(err, keepLogs(block, logs, into))
 	}}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -22,12 +21,12 @@ var sampleLog = `{"address":"0x00000000000000000000000000000000000000Aa","topics
 	`,"blockTimestamp":"0x65920080","logIndex":"0x3","removed":false}`
 
 // withField returns a list of the sample log with one field replaced, or removed by "".
-func withField(field, value string) *fastjson.Value {
+func withField(field, value string) []byte {
 	log := fastjson.MustParse(sampleLog)
 	if log.Del(field); value != "" {
 		log.Set(field, fastjson.MustParse(value))
 	}
-	return fastjson.MustParse("[" + log.String() + "]")
+	return []byte("[" + log.String() + "]")
 }
 
 func TestParseLogsIsLenient(t *testing.T) {
@@ -37,12 +36,12 @@ func TestParseLogsIsLenient(t *testing.T) {
 		{"transactionHash", `null`}, {"transactionHash", ``}, {"transactionIndex", `null`}, {"data", `""`}, {"data", `"0x"`},
 		{"topics", `null`}, {"topics", `[]`}, {"removed", ``}, {"l1BatchNumber", `{"a":[1]}`}, {"logIndex", `"0xffffffffffffffff"`},
 	} {
-		logs, err := parseLogList(withField(tc[0], tc[1]))
+		logs, err := parseLogs(withField(tc[0], tc[1]))
 		require.NoError(t, err, tc)
 		require.Len(t, logs, 1)
 		assert.EqualValues(t, 16, logs[0].BlockNumber)
 	}
-	logs, err := parseLogList(withField("removed", "true"))
+	logs, err := parseLogs(withField("removed", "true"))
 	require.NoError(t, err)
 	assert.Empty(t, logs)
 }
@@ -54,7 +53,7 @@ func TestParseLogsNamesWhatIsMalformed(t *testing.T) {
 		{"blockNumber", `"16"`}, {"blockNumber", `-1`}, {"logIndex", `"0x"`}, {"logIndex", `"0x10000000000000000"`}, {"logIndex", `"0x1g"`},
 		{"data", `"0x1"`}, {"data", ``}, {"topics", `["0x01"]`}, {"topics", `7`}, {"topics", ``}, {"transactionHash", `"0x"`},
 	} {
-		_, err := parseLogList(withField(tc[0], tc[1]))
+		_, err := parseLogs(withField(tc[0], tc[1]))
 		assert.ErrorContains(t, err, "whose "+tc[0]+" is", tc)
 	}
 }
@@ -80,22 +79,20 @@ func FuzzParseReply(f *testing.F) {
 	f.Add(`[{"logs":[` + sampleLog + `]},null]`)
 	f.Add(`{"number":"0x1","hash":` + word("01") + `,"parentHash":` + word("02") + `,"timestamp":5,"transactions":[]}`)
 	f.Fuzz(func(t *testing.T, reply string) {
-		v, err := fastjson.Parse(reply)
-		if err != nil {
-			return
+		if v, err := fastjson.Parse(reply); err == nil {
+			if h, err := parseHeader(v); err == nil {
+				require.True(t, h.found())
+			}
+			_, _, _ = parseReceiptLogs(v)
 		}
-		if h, err := parseHeader(v); err == nil {
-			require.True(t, h.found())
-		}
-		_, _, _ = parseReceiptLogs(v)
-		logs, err := parseLogList(v)
+		logs, err := parseLogs([]byte(reply))
 		if err != nil {
 			return
 		}
 		for _, log := range logs {
 			text, err := json.Marshal([]types.Log{log.Geth()})
 			require.NoError(t, err)
-			again, err := parseLogList(fastjson.MustParseBytes(text))
+			again, err := parseLogs(text)
 			require.NoError(t, err)
 			require.Equal(t, []Log{log}, again)
 		}
@@ -106,9 +103,23 @@ func TestParseLogsAgreesWithGeth(t *testing.T) {
 	t.Parallel()
 	var want types.Log
 	require.NoError(t, json.Unmarshal([]byte(sampleLog), &want))
-	logs, err := parseLogList(fastjson.MustParse("[" + sampleLog + "]"))
+	var indented bytes.Buffer
+	require.NoError(t, json.Indent(&indented, []byte(sampleLog), "\r", "\t "))
+	logs, err := parseLogs([]byte("[" + sampleLog + " , " + indented.String() + `,{"note":"\"}],{\\",` + sampleLog[1:] + "]"))
 	require.NoError(t, err)
-	assert.Equal(t, want, logs[0].Geth())
+	require.Len(t, logs, 3)
+	for _, log := range logs {
+		assert.Equal(t, want, log.Geth())
+	}
+}
+
+func TestParseLogsRefusesAListThatIsCutShort(t *testing.T) {
+	t.Parallel()
+	list := []byte("[" + sampleLog + "," + sampleLog + "]")
+	for end := range list {
+		_, err := parseLogs(list[:end])
+		require.Error(t, err, "%s", list[:end])
+	}
 }
 
 func BenchmarkParseLogs(b *testing.B) {
@@ -117,20 +128,13 @@ func BenchmarkParseLogs(b *testing.B) {
 	for i := range items {
 		items[i] = strings.Replace(sampleLog, `"0x3"`, fmt.Sprintf(`"%#x"`, i), 1)
 	}
-	reply := "[" + strings.Join(items, ",") + "]"
+	reply := []byte("[" + strings.Join(items, ",") + "]")
 	b.SetBytes(int64(len(reply)))
 	b.ReportAllocs()
-	var parser fastjson.Parser
 	for b.Loop() {
-		v, err := parser.Parse(reply)
-		require.NoError(b, err)
-		logs, err := parseLogList(v)
+		logs, err := parseLogs(reply)
 		require.NoError(b, err)
 		require.Len(b, joinLogs(logs), count)
 	}
 	b.ReportMetric(float64(b.N*count)/b.Elapsed().Seconds(), "logs/s")
-}
-
-func parseLogList(list *fastjson.Value) ([]Log, error) {
-	return parseLogs(len(list.GetArray()), slices.Values(list.GetArray()))
 }

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
-
-	"github.com/valyala/fastjson"
 
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/internal/jsonrpc"
@@ -16,8 +13,8 @@ import (
 
 // rangeLogsCall sets into to the query's logs in a range, in chain order.
 func rangeLogsCall(query LogFilter, r chainsink.Range, into *[]Log) jsonrpc.Call {
-	return jsonrpc.Call{Method: "eth_getLogs", Params: []any{query.inRange(r)}, List: func(count int, items iter.Seq[*fastjson.Value]) error {
-		logs, err := parseLogs(count, items)
+	return jsonrpc.Call{Method: "eth_getLogs", Params: []any{query.inRange(r)}, Text: func(result []byte) error {
+		logs, err := parseLogs(result)
 		if logs = joinLogs(logs); len(logs) > 0 && (logs[0].BlockNumber < r.First || logs[len(logs)-1].BlockNumber > r.Last) {
 			return disagree("the node sent logs from outside blocks %s", r)
 		}

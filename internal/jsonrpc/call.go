@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -28,10 +27,8 @@ type Call struct {
 	// and must not make calls. Those of different calls can run concurrently.
 	Result func(*fastjson.Value) error
 
-	// List takes the place of Result for a list that can be long. Null is an empty one. count is
-	// about how many items there are, and each is valid only until the next. If the call fails, List
-	// may have been given a part of them.
-	List func(count int, items iter.Seq[*fastjson.Value]) error
+	// Text takes the place of Result for a caller that reads the result's JSON itself.
+	Text func(result []byte) error
 
 	// Err is set by [Endpoint.Batch]. It wraps the server's [*Error] or what Result returned.
 	Err error

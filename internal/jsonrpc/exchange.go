@@ -1,6 +1,7 @@
 package jsonrpc
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -51,8 +52,8 @@ func (e *Endpoint) exchange(ctx context.Context, x *exchange, options Options, t
 	}
 	if x.err == nil {
 		x.bytes = body.Len()
-		body.parse(slices.ContainsFunc(x.calls, func(call *Call) bool { return call.List != nil }), func(v *fastjson.Value, lists map[int]*longList) {
-			if !e.dispatch(x, v, lists, reply) {
+		body.whileParsing(func() {
+			if !e.dispatch(x, splitReply(body.Bytes()), reply) {
 				x.err = pageError(body.Bytes(), reply)
 			}
 		})
@@ -79,31 +80,24 @@ func (x *exchange) encode() ([]byte, error) {
 	return json.Marshal(requests)
 }
 
-// dispatch matches a reply's items to the calls by id. It returns false if none is JSON-RPC.
-func (e *Endpoint) dispatch(x *exchange, v *fastjson.Value, lists map[int]*longList, reply response) (valid bool) {
-	if v == nil {
-		return false
-	}
-	items, err := v.Array()
-	if err != nil {
-		items = []*fastjson.Value{v}
-	}
+// dispatch matches a reply's answers to the calls by id. It returns false if none is JSON-RPC.
+func (e *Endpoint) dispatch(x *exchange, answers []answer, reply response) (valid bool) {
 	done := make([]bool, len(x.calls))
 	results := 0
-	for n, item := range items {
-		i, known := x.position(item.Get("id"))
-		failure := item.Get("error")
-		if failure == nil && item.Exists("message") && !item.Exists("result") {
-			failure = item
-		}
-		if failure != nil && failure.Type() != fastjson.TypeNull {
+	for _, a := range answers {
+		i, known := x.position(a.id)
+		if a.failure != nil {
+			failure, err := fastjson.ParseBytes(a.failure)
+			if err != nil {
+				continue
+			}
 			valid = true
 			refusal := e.newError(failure, reply)
 			if len(x.calls) == 1 {
 				i, known = 0, true
 			}
 			// A lone error can carry the first call's id and yet refuse the whole batch.
-			whole := len(items) == 1 && len(x.calls) > 1
+			whole := len(answers) == 1 && len(x.calls) > 1
 			spent := results > 0 && i > 0 && spentText.MatchString(refusal.Text())
 			_, oversize := refusal.batchLimit()
 			if !known || whole || spent || (oversize && len(x.calls) > 1) || refusal.RateLimited() || refusal.gateway() ||
@@ -113,11 +107,11 @@ func (e *Endpoint) dispatch(x *exchange, v *fastjson.Value, lists map[int]*longL
 				done[i] = true
 				x.calls[i].Err = fmt.Errorf("%s: %s: %w", e, x.calls[i].Method, refusal)
 			}
-		} else if result := item.Get("result"); result != nil && known && !done[i] {
+		} else if a.result != nil && known && !done[i] {
 			valid, done[i] = true, true
 			results++
 			e.served.Store(true)
-			if err := e.client.memory.deliver(x.calls[i], result, lists[n]); err != nil {
+			if err := e.client.memory.deliver(x.calls[i], a.result); err != nil {
 				text := fmt.Sprintf("%s: %s: %s", e, x.calls[i].Method, printable(e.redactor.Text(err.Error())))
 				x.calls[i].Err = &redactedError{text, err}
 			}
@@ -141,11 +135,8 @@ func (e *Endpoint) dispatch(x *exchange, v *fastjson.Value, lists map[int]*longL
 }
 
 // position returns which call an id belongs to. Some proxies turn ids into strings.
-func (x *exchange) position(id *fastjson.Value) (int, bool) {
-	n := id.GetUint64()
-	if text := id.GetStringBytes(); text != nil {
-		n, _ = strconv.ParseUint(string(text), 10, 64)
-	}
+func (x *exchange) position(id []byte) (int, bool) {
+	n, _ := strconv.ParseUint(string(bytes.Trim(id, `"`)), 10, 64)
 	if n < x.firstID || n-x.firstID >= uint64(len(x.calls)) {
 		return 0, false
 	}

@@ -7,8 +7,6 @@ import (
 	"runtime"
 	"sync"
 	"time"
-
-	"github.com/valyala/fastjson"
 )
 
 // memory bounds what replies take while they are read and parsed. Small replies, such as the
@@ -101,32 +99,11 @@ func (b *body) release() {
 	}
 }
 
-// parse calls use with the body's value, or with nil if it is not JSON. With cut, its long lists
-// come beside it.
-func (b *body) parse(cut bool, use func(*fastjson.Value, map[int]*longList)) {
-	text := b.Bytes()
-	var lists map[int]*longList
-	if len(text) > smallReply {
+// whileParsing calls parse once a parser is free for a body of this size.
+func (b *body) whileParsing(parse func()) {
+	if b.Len() > smallReply {
 		b.memory.parsing <- struct{}{}
 		defer func() { <-b.memory.parsing }()
-		if cut {
-			text, lists = cutLists(text)
-		}
 	}
-	b.memory.parse(text, func(v *fastjson.Value) { use(v, lists) })
-}
-
-func (m *memory) parse(text []byte, use func(*fastjson.Value)) {
-	pool := &m.small
-	if len(text) > smallReply {
-		pool = &m.large
-	}
-	parser, _ := pool.parsers.Get().(*fastjson.Parser)
-	parser = cmp.Or(parser, new(fastjson.Parser))
-	defer pool.parsers.Put(parser)
-	v, err := parser.ParseBytes(text)
-	if err != nil {
-		v = parseDeep(text)
-	}
-	use(v)
+	parse()
 }

@@ -1,0 +1,197 @@
+package evm
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/valyala/fastjson"
+
+	"github.com/chainsink/chainsink"
+	"github.com/chainsink/chainsink/internal/rawjson"
+)
+
+// logParser reads logs straight from their text, with no allocation for each.
+type logParser struct {
+	rawjson.Cursor
+
+	topics slab[common.Hash]
+	data   slab[byte]
+
+	address, blockHash, signature repeated
+}
+
+var requiredFields = [...]string{"address", "blockNumber", "blockHash", "logIndex", "topics", "data"}
+
+// parseLogs reads a list of logs. Null is an empty one.
+func parseLogs(text []byte) ([]Log, error) {
+	p := logParser{Cursor: rawjson.New(text)}
+	if isNull(text) {
+		return nil, nil
+	} else if !p.EnterList() {
+		return nil, errors.New("the node sent logs that are not a list")
+	}
+
+	// A log with three topics and one word of data takes a little more than this.
+	const usualLogBytes, maxChunkLogs = 600, 512
+	count := (len(text) + usualLogBytes/2) / usualLogBytes
+	p.topics.chunk, p.data.chunk = 3*min(count, maxChunkLogs), 32*min(count, maxChunkLogs)
+	logs := make([]Log, 0, count)
+	var err error
+	for err == nil && p.Item() {
+		logs = append(logs, Log{})
+		var removed bool
+		if removed, err = p.read(&logs[len(logs)-1]); removed {
+			logs, err = logs[:len(logs)-1], nil
+		}
+	}
+	if err = cmp.Or(err, p.Err()); err != nil {
+		return nil, err
+	}
+	return logs, nil
+}
+
+func (p *logParser) read(log *Log) (removed bool, err error) {
+	if !p.EnterObject() {
+		return false, malformed("log", requiredFields[0])
+	}
+	found := 0 // a bit for each of requiredFields
+	for name, more := p.Field(); more; name, more = p.Field() {
+		ok := true
+		switch string(name) {
+		case "address":
+			found |= 1 << 0
+			ok = p.address.parse(log.Address[:], p.Value())
+		case "blockNumber":
+			found |= 1 << 1
+			log.BlockNumber, ok = quantityOf(p.Value())
+		case "blockHash":
+			found |= 1 << 2
+			ok = p.blockHash.parse(log.BlockHash[:], p.Value()) && log.BlockHash != common.Hash{}
+		case "logIndex":
+			found |= 1 << 3
+			log.Index, ok = quantityOf(p.Value())
+		case "topics":
+			found |= 1 << 4
+			log.Topics, ok = p.readTopics()
+		case "data":
+			found |= 1 << 5
+			value := p.Value()
+			digits, isHex := cutHexPrefix(unquote(value))
+			log.Data = p.data.take(len(digits) / 2)
+			ok = isHex && decodeHex(log.Data, digits) || isNull(value) || string(value) == `""`
+		case "transactionHash":
+			value := p.Value()
+			ok = fixedOf(log.TxHash[:], value) || isNull(value)
+		case "transactionIndex":
+			value := p.Value()
+			log.TxIndex, ok = quantityOf(value)
+			ok = ok || isNull(value)
+		case "blockTimestamp":
+			if seconds, ok := quantityOf(p.Value()); ok && seconds > 0 && seconds <= maxTimestamp {
+				log.BlockTime = time.Unix(int64(seconds), 0).UTC()
+			}
+		case "removed":
+			removed = string(p.Value()) == "true"
+		default:
+			p.Value()
+		}
+		if !ok {
+			err = malformed("log", string(name))
+		}
+	}
+	for i := 0; found != 1<<len(requiredFields)-1 && err == nil; i++ {
+		if found&(1<<i) == 0 {
+			err = malformed("log", requiredFields[i])
+		}
+	}
+	return removed, err
+}
+
+func (p *logParser) readTopics() (_ []common.Hash, ok bool) {
+	if !p.EnterList() {
+		return p.topics.take(0), isNull(p.Value())
+	}
+	read, ok := make([]common.Hash, 0, maxTopics), true
+	for p.Item() {
+		var topic common.Hash
+		if value := p.Value(); len(read) == 0 {
+			ok = p.signature.parse(topic[:], value) && ok
+		} else {
+			ok = fixedOf(topic[:], value) && ok
+		}
+		if ok {
+			read = append(read, topic)
+		}
+	}
+	return append(p.topics.take(len(read))[:0], read...), ok
+}
+
+// The rest read the text of one JSON value.
+
+func isNull(value []byte) bool { return string(value) == "null" }
+
+// unquote returns nil for what is no string.
+func unquote(value []byte) []byte {
+	if len(value) < 2 || value[0] != '"' {
+		return nil
+	}
+	return value[1 : len(value)-1]
+}
+
+func fixedOf(dst, value []byte) bool {
+	digits, ok := cutHexPrefix(unquote(value))
+	return ok && decodeHex(dst, digits)
+}
+
+func quantityOf(value []byte) (uint64, bool) {
+	if digits, ok := cutHexPrefix(unquote(value)); ok {
+		return decodeQuantity(digits)
+	}
+	n, err := strconv.ParseUint(string(value), 10, 64)
+	return n, err == nil
+}
+
+// repeated is a field that is mostly the same as in the log before.
+type repeated struct {
+	text  []byte
+	value common.Hash
+}
+
+// parse is fixedOf, with no decoding for a repeat.
+func (r *repeated) parse(dst, value []byte) bool {
+	if r.text == nil || !bytes.Equal(value, r.text) {
+		if r.text = nil; !fixedOf(r.value[:len(dst)], value) {
+			return false
+		}
+		r.text = value
+	}
+	copy(dst, r.value[:])
+	return true
+}
+
+// parseReceiptLogs reads the logs in the result of eth_getBlockReceipts, and counts its receipts.
+func parseReceiptLogs(v *fastjson.Value) (logs []Log, receipts int, err error) {
+	if v.Type() == fastjson.TypeNull {
+		return nil, 0, chainsink.ErrNotReached
+	}
+	list, err := v.Array()
+	if err != nil {
+		return nil, 0, errors.New("the node sent receipts that are not a list")
+	}
+	var lists [][]Log
+	for _, receipt := range list {
+		if own := receipt.Get("logs"); own != nil {
+			logs, err := parseLogs(own.MarshalTo(nil))
+			if err != nil {
+				return nil, 0, err
+			}
+			lists = append(lists, logs)
+		}
+	}
+	return slices.Concat(lists...), len(lists), nil
+}
