@@ -23,7 +23,7 @@
 //		Destination: chainsink.InsertFunc[Transfer](insertTransfers),
 //		Undo:        chainsink.Rows{Table: "transfers", Height: "block"},
 //	}
-//	source := evm.NewSource(evm.Config{URLs: []string{url}})
+//	source := evm.NewSource(chainsink.RPC{URLs: []string{url}})
 //	err := chainsink.Follow(ctx, chainsink.NewChain(chainsink.Config{Name: "1", DB: pool}, source, transfers))
 //
 // Blocks are loaded and decoded ahead of the writer, with no transaction open. Rows and cursor then

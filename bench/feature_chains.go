@@ -138,5 +138,5 @@ func stellarHost(h *host) []chainsink.Task {
 	})
 	index := itemIndex(itemTable, h.Stops[0], feed)
 	index.Start = chainsink.Oldest
-	return chainOf(h, "stellar", stellar.NewSource(stellar.Config{URLs: h.NodeURLs, Passphrase: stellartest.Passphrase}), index)
+	return chainOf(h, "stellar", stellar.NewSource(chainsink.RPC{URLs: h.NodeURLs, Network: stellartest.Passphrase}), index)
 }

@@ -120,7 +120,7 @@ func serveRounds(ctx context.Context, job string) error {
 	}
 	defer h.db.Close()
 	for _, url := range h.NodeURLs {
-		h.sources = append(h.sources, evm.NewSource(evm.Config{URLs: []string{url}}))
+		h.sources = append(h.sources, evm.NewSource(chainsink.RPC{URLs: []string{url}}))
 	}
 	tasks := found[0].host(&h)
 	if err := inTurn(ctx, h.setUp...); err != nil {

@@ -45,7 +45,7 @@ func Example() {
 	}
 
 	follow := func(ctx context.Context, pool *pgxpool.Pool) error {
-		source := bitcoin.NewSource(bitcoin.Config{URLs: []string{"http://user:password@127.0.0.1:8332"}})
+		source := bitcoin.NewSource(chainsink.RPC{URLs: []string{"http://user:password@127.0.0.1:8332"}}, bitcoin.Bitcoin{})
 		defer source.Close()
 		return chainsink.Follow(ctx, chainsink.NewChain(chainsink.Config{Name: "bitcoin", DB: pool}, source, payments))
 	}

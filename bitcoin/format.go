@@ -72,7 +72,7 @@ func (LBRY) ReadHeader(raw []byte) (Header, error) { return readHeader(raw, 112)
 // MaxBlockBytes returns the limit of lbcd.
 func (LBRY) MaxBlockBytes() int { return 8_000_000 }
 
-// Params returns mainnet's prefixes. For a test network, set [Config.Params].
+// Params returns mainnet's prefixes. For a test network, embed LBRY and replace this method.
 func (LBRY) Params(chainhash.Hash) *chaincfg.Params {
 	return &chaincfg.Params{Name: "lbry", PubKeyHashAddrID: 85, ScriptHashAddrID: 122, Bech32HRPSegwit: "lbc"}
 }

@@ -62,7 +62,7 @@ func newRig(t *testing.T, format bitcoin.Format, blocks int) *rig {
 }
 
 func newSource(t *testing.T, format bitcoin.Format, urls ...string) *bitcoin.Source {
-	source := bitcoin.NewSource(bitcoin.Config{URLs: urls, Format: format, Logger: slog.New(slog.DiscardHandler)})
+	source := bitcoin.NewSource(chainsink.RPC{URLs: urls, Logger: slog.New(slog.DiscardHandler)}, format)
 	t.Cleanup(source.Close)
 	return source
 }
@@ -187,7 +187,7 @@ func TestWrongSettings(t *testing.T) {
 	t.Parallel()
 	btc, lbry := newRig(t, bitcoin.Bitcoin{}, 2), newRig(t, bitcoin.LBRY{}, 2)
 	for want, source := range map[string]*bitcoin.Source{
-		"bitcoin.Config.URLs": newSource(t, nil),
+		"RPC.URLs": newSource(t, nil),
 		"header of 112 bytes is not in the format bitcoin.Bitcoin": newSource(t, nil, lbry.url),
 		"header of 80 bytes is not in the format bitcoin.LBRY":     newSource(t, bitcoin.LBRY{}, btc.url),
 		"401": newSource(t, nil, strings.Replace(btc.url, "hunter2", "hunter3", 1)),
@@ -196,7 +196,13 @@ func TestWrongSettings(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "hunter")
 	}
-	_, err := newSource(t, nil, btc.url, lbry.url).Network(t.Context())
+	_, err := newSource(t, nil).Load(t.Context(), chainsink.Request[bitcoin.Filter]{})
+	require.ErrorContains(t, err, "RPC.URLs")
+	other := bitcoin.NewSource(chainsink.RPC{URLs: []string{btc.url}, Network: hashOf(lbry.raws[0])}, bitcoin.Bitcoin{})
+	defer other.Close()
+	_, err = other.At(t.Context(), 0)
+	require.ErrorContains(t, err, "RPC.Network")
+	_, err = newSource(t, nil, btc.url, lbry.url).Network(t.Context())
 	require.ErrorContains(t, err, hashOf(btc.raws[0]))
 	_, err = btc.Head(t.Context(), chainsink.TagFinalized)
 	assert.ErrorContains(t, err, "use Confirmations")

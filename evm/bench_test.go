@@ -33,7 +33,7 @@ func benchmarkIndex(b *testing.B, chain *evmtest.Chain, methods []string, feed c
 	node.Prerender()
 	return func() int {
 		b.StopTimer()
-		j, source := newJournal(b), connect(b, evm.Config{URLs: []string{node.URL}})
+		j, source := newJournal(b), connect(b, chainsink.RPC{URLs: []string{node.URL}})
 		b.StartTimer()
 		require.NoError(b, j.converge(source, 16, j.index("bench", feed)))
 		b.StopTimer()

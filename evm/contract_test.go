@@ -18,7 +18,7 @@ func TestSourceContract(t *testing.T) {
 	t.Parallel()
 	chain := evmtest.NewChain(evmtest.ChainConfig{})
 	node := evmtest.Start(t, chain, evmtest.Config{})
-	source := evm.NewSource(evm.Config{URLs: []string{node.URL}, Logger: slog.New(slog.DiscardHandler)})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{node.URL}, Logger: slog.New(slog.DiscardHandler)})
 	defer source.Close()
 
 	wanted, other := common.Address{1}, common.Address{2}

@@ -102,7 +102,7 @@ func TestGeth(t *testing.T) {
 
 	recipient := [][]common.Hash{nil, nil, {common.BytesToHash(geth.Accounts[2][:])}}
 	all, some := newTable(t, db, "everything", evm.LogFilter{}), newTable(t, db, "received", evm.LogFilter{Topics: recipient})
-	source := connect(t, evm.Config{URLs: []string{geth.URL, geth.WebsocketURL}, ChainID: 1337})
+	source := connect(t, chainsink.RPC{URLs: []string{geth.URL, geth.WebsocketURL}, Network: "1337"})
 	config := engineConfig(db)
 	config.MaxReorgDepth = 4
 	chain := chainsink.NewChain(config, source, all.index, some.index)
@@ -236,7 +236,7 @@ func TestPolygonRecordings(t *testing.T) {
 					stop.Load().(context.CancelFunc)()
 				}
 			}
-			chain := chainsink.NewChain(config, connect(t, evm.Config{URLs: []string{node.URL}}), table.index)
+			chain := chainsink.NewChain(config, connect(t, chainsink.RPC{URLs: []string{node.URL}}), table.index)
 			for _, block := range shown {
 				mu.Lock()
 				head = block
@@ -358,7 +358,7 @@ func TestFollowThroughFaults(t *testing.T) {
 	table := newTable(t, db, "logs", ofToken)
 	config := engineConfig(db)
 	config.MaxReorgDepth, config.MaxBatchBlocks = 20, 20
-	source := connect(t, evm.Config{URLs: []string{node.URL, node.WebsocketURL}, Timeout: 500 * time.Millisecond})
+	source := connect(t, chainsink.RPC{URLs: []string{node.URL, node.WebsocketURL}, Timeout: 500 * time.Millisecond})
 
 	ctx, cancel := context.WithCancel(t.Context())
 	var group sync.WaitGroup

@@ -48,7 +48,7 @@ func ExampleNoRows() {
 }
 
 func ExampleSource_Call() {
-	source := evm.NewSource(evm.Config{URLs: []string{"http://localhost:8545"}})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{"http://localhost:8545"}})
 	type mint struct {
 		*evm.Log
 		supply *big.Int

@@ -36,7 +36,7 @@ func ExampleLogs() {
 		panic(err)
 	}
 	defer pool.Close()
-	source := evm.NewSource(evm.Config{URLs: []string{os.Getenv("RPC_URL")}, ChainID: 1})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{os.Getenv("RPC_URL")}, Network: "1"})
 	defer source.Close()
 
 	err = chainsink.Follow(ctx, chainsink.NewChain(chainsink.Config{Name: "1", DB: pool}, source, chainsink.Index[approval]{
@@ -56,14 +56,14 @@ func ExampleLogs() {
 }
 
 func ExampleNewSource() {
-	source := evm.NewSource(evm.Config{
+	source := evm.NewSource(chainsink.RPC{
 		URLs: []string{os.Getenv("RPC_URL"), os.Getenv("WEBSOCKET_URL")},
-		Endpoints: []evm.Endpoint{{
+		Endpoints: []chainsink.Endpoint{{
 			URL:       os.Getenv("BACKUP_URL"),
 			Header:    http.Header{"Authorization": {"Bearer " + os.Getenv("BACKUP_KEY")}},
 			RateLimit: 25,
 		}},
-		ChainID: 1,
+		Network: "1",
 	})
 	defer source.Close()
 }

@@ -41,7 +41,7 @@ func newChain(blocks, every int) *evmtest.Chain {
 	return chain
 }
 
-func connect(t testing.TB, config evm.Config) *evm.Source {
+func connect(t testing.TB, config chainsink.RPC) *evm.Source {
 	if config.Logger == nil {
 		config.Logger = quiet
 	}
@@ -52,7 +52,7 @@ func connect(t testing.TB, config evm.Config) *evm.Source {
 
 func serve(t testing.TB, chain *evmtest.Chain, config evmtest.Config) (*evmtest.Node, *evm.Source) {
 	node := evmtest.Start(t, chain, config)
-	return node, connect(t, evm.Config{URLs: []string{node.URL}})
+	return node, connect(t, chainsink.RPC{URLs: []string{node.URL}})
 }
 
 func headerOf(block *evmtest.Block) chainsink.Header {

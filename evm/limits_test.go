@@ -196,7 +196,7 @@ func TestRangeShrinksAndGrowsBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			node := evmtest.Start(t, chain, config)
-			source := connect(t, evm.Config{URLs: []string{node.URL}, Timeout: 500 * time.Millisecond})
+			source := connect(t, chainsink.RPC{URLs: []string{node.URL}, Timeout: 500 * time.Millisecond})
 			size := func() uint64 {
 				span, err := source.Load(t.Context(), request(chain, 1, 64, false))
 				require.NoError(t, err)
@@ -256,7 +256,7 @@ func TestBlockOverOurOwnCap(t *testing.T) {
 	chain := newChain(8, 1)
 	node := evmtest.Start(t, chain, evmtest.Config{})
 	bothWays(t, func(t *testing.T, linked bool) {
-		_, err := connect(t, evm.Config{URLs: []string{node.URL}, Transport: inflate{}}).Load(t.Context(), request(chain, 1, 8, linked))
+		_, err := connect(t, chainsink.RPC{URLs: []string{node.URL}, Transport: inflate{}}).Load(t.Context(), request(chain, 1, 8, linked))
 		assert.ErrorContains(t, err, "block 1 has more logs than can be loaded")
 		assert.ErrorContains(t, err, "the limit is 134217728 bytes")
 		assert.True(t, chainsink.IsPermanent(err))
@@ -343,7 +343,7 @@ func TestCallsForEachLoad(t *testing.T) {
 	var mu sync.Mutex
 	var requests []string
 	node := evmtest.Start(t, chain, evmtest.Config{})
-	source := connect(t, evm.Config{URLs: []string{node.URL}, OnRequest: func(stats evm.RequestStats) {
+	source := connect(t, chainsink.RPC{URLs: []string{node.URL}, OnRequest: func(stats chainsink.RequestStats) {
 		mu.Lock()
 		defer mu.Unlock()
 		requests = append(requests, strings.TrimPrefix(fmt.Sprint(stats.Calls), "map"))

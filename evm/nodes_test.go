@@ -190,7 +190,7 @@ func TestRealNodes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			lab := deployLab(t, c.start(t))
-			source := connect(t, evm.Config{URLs: []string{lab.url}, Transport: c.transport})
+			source := connect(t, chainsink.RPC{URLs: []string{lab.url}, Transport: c.transport})
 			checkEverythingThroughAReorg(t, lab, source)
 			checkCalls(t, lab, source)
 		})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/valyala/fastjson"
 
+	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/internal/jsonrpc"
 )
 
@@ -28,11 +28,11 @@ const (
 
 // socket is a websocket URL.
 type socket struct {
-	jsonrpc.Node
+	chainsink.Endpoint
 	redactor jsonrpc.Redactor
 }
 
-func (s *Source) addSocket(node jsonrpc.Node) bool {
+func (s *Source) addSocket(node chainsink.Endpoint) bool {
 	u, err := url.Parse(node.URL)
 	if err != nil || (u.Scheme != "ws" && u.Scheme != "wss") || u.Hostname() == "" {
 		return false
@@ -57,7 +57,7 @@ func (s *Source) Notify(ctx context.Context, wake func()) {
 				if time.Since(start) > maxRedial {
 					wait = minRedial
 				}
-				cmp.Or(s.config.Logger, slog.Default()).Warn("no new heads over the websocket, polling goes on",
+				s.client.Config().Logger.Warn("no new heads over the websocket, polling goes on",
 					"websocket", i+1, "error", socket.redactor.Transport(err))
 				if jsonrpc.Sleep(ctx, wait) != nil {
 					return
@@ -72,10 +72,10 @@ func (s *Source) Notify(ctx context.Context, wake func()) {
 func (s *Source) subscribe(ctx context.Context, socket socket, wake func()) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(cmp.Or(s.config.Timeout, 10*time.Second), func() { cancel(errors.New("it was silent for too long")) })
+	watchdog := time.AfterFunc(s.client.Config().Timeout, func() { cancel(errors.New("it was silent for too long")) })
 	defer watchdog.Stop()
 
-	transport := s.config.Transport
+	transport := s.client.Config().Transport
 	if transport == nil {
 		own := &http.Transport{Proxy: http.ProxyFromEnvironment}
 		defer own.CloseIdleConnections()

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/evm"
 	"github.com/chainsink/chainsink/internal/devchain"
 )
@@ -17,7 +18,7 @@ func TestAFailingPrecompileIsARevert(t *testing.T) {
 	geth, err := devchain.Start(devchain.Config{})
 	require.NoError(t, err)
 	defer geth.Close()
-	source := evm.NewSource(evm.Config{URLs: []string{geth.URL}})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{geth.URL}})
 	defer source.Close()
 	genesis, err := source.At(t.Context(), 0)
 	require.NoError(t, err)

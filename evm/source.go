@@ -15,8 +15,6 @@ import (
 // Source reads an EVM chain over JSON-RPC. It is safe for concurrent use, and keeps no block between
 // calls, so a reorg leaves nothing stale in it.
 type Source struct {
-	config    Config
-	err       error // why the config cannot be used
 	client    *jsonrpc.Client
 	providers []provider // one for each of the client's endpoints
 	sockets   []socket
@@ -27,50 +25,22 @@ var (
 	_ chainsink.Notifier              = (*Source)(nil)
 )
 
-// NewSource returns a source, and does no I/O. If the config is invalid, each method returns a
-// [chainsink.ConfigError].
-func NewSource(config Config) *Source {
-	s := &Source{config: config}
-	settings := jsonrpc.Config{
-		URLs: config.URLs, Timeout: config.Timeout, Transport: config.Transport, Logger: config.Logger,
-		Identify: s.identify, Divert: s.addSocket,
-	}
-	for _, endpoint := range config.Endpoints {
-		settings.Nodes = append(settings.Nodes, jsonrpc.Node(endpoint))
-	}
-	if config.OnRequest != nil {
-		settings.Observe = func(o jsonrpc.Observation) { config.OnRequest(RequestStats(o)) }
-	}
-	if s.client, s.err = jsonrpc.New("evm.Config", settings); s.err == nil {
-		s.providers = make([]provider, s.client.Len())
-	}
+// NewSource returns a source, and does no I/O. Beside its http or https URLs, config may have ws or
+// wss ones, which only announce new heads.
+func NewSource(config chainsink.RPC) *Source {
+	s := new(Source)
+	s.client = jsonrpc.New(config, jsonrpc.Protocol{Identify: s.identify, Divert: s.addSocket})
+	s.providers = make([]provider, s.client.Len())
 	return s
 }
 
 // Close drops the idle connections, which otherwise end within a minute. The source stays usable.
-func (s *Source) Close() {
-	if s.err == nil {
-		s.client.Close()
-	}
-}
+func (s *Source) Close() { s.client.Close() }
 
-// Network returns the chain id in decimal, after checking that the endpoints agree on it.
+// Network returns the chain id in decimal, which is the usual [chainsink.Config.Name].
 func (s *Source) Network(ctx context.Context) (chainsink.Network, error) {
-	if s.err != nil {
-		return chainsink.Network{}, s.err
-	}
 	id, err := s.client.Network(ctx)
 	return chainsink.Network{ID: id}, err
-}
-
-// Name returns the chain id in decimal, which is the usual [chainsink.Config.Name]. It asks the node
-// only if [Config.ChainID] is not set.
-func (s *Source) Name(ctx context.Context) (string, error) {
-	if s.config.ChainID != 0 && s.err == nil {
-		return strconv.FormatUint(s.config.ChainID, 10), nil
-	}
-	network, err := s.Network(ctx)
-	return network.ID, err
 }
 
 func (s *Source) identify(ctx context.Context, e *jsonrpc.Endpoint) (string, error) {
@@ -79,13 +49,7 @@ func (s *Source) identify(ctx context.Context, e *jsonrpc.Endpoint) (string, err
 		return "", err
 	}
 	s.providers[e.Index()].chainID.Store(id)
-	given := strconv.FormatUint(id, 10)
-	if want := s.config.ChainID; want != 0 && id != want {
-		return given, jsonrpc.WrongNetwork(&chainsink.ConfigError{
-			Field: "evm.Config.ChainID", Err: fmt.Errorf("it is %d, but %s is on chain %d", want, e, id),
-		})
-	}
-	return given, nil
+	return strconv.FormatUint(id, 10), nil
 }
 
 func quantityCall(method string, into *uint64) jsonrpc.Call {
@@ -100,9 +64,6 @@ func quantityCall(method string, into *uint64) jsonrpc.Call {
 
 // Head returns the block that tag names.
 func (s *Source) Head(ctx context.Context, tag chainsink.Tag) (chainsink.Header, error) {
-	if s.err != nil {
-		return chainsink.Header{}, s.err
-	}
 	using := func(find func(*reader, context.Context) (header, error)) func(*jsonrpc.Endpoint) (chainsink.Header, error) {
 		return func(e *jsonrpc.Endpoint) (chainsink.Header, error) {
 			h, err := find(s.reader(e), ctx)
@@ -146,13 +107,6 @@ func (s *Source) Load(ctx context.Context, request chainsink.Request[Filter]) (c
 }
 
 // read runs work on one endpoint, and on the others if it fails.
-func read[V any](ctx context.Context, s *Source, work func(*reader) (V, error)) (value V, err error) {
-	if s.err != nil {
-		return value, s.err
-	}
-	err = s.client.Do(ctx, func(e *jsonrpc.Endpoint) (err error) {
-		value, err = work(s.reader(e))
-		return err
-	})
-	return value, err
+func read[V any](ctx context.Context, s *Source, work func(*reader) (V, error)) (V, error) {
+	return jsonrpc.Get(ctx, s.client, func(e *jsonrpc.Endpoint) (V, error) { return work(s.reader(e)) })
 }

@@ -24,21 +24,21 @@ func TestInvalidConfig(t *testing.T) {
 	node := evmtest.Start(t, newChain(1, 1), evmtest.Config{})
 	for _, tc := range []struct {
 		field  string
-		config evm.Config
+		config chainsink.RPC
 	}{
-		{"URLs", evm.Config{}},
-		{"URLs", evm.Config{URLs: []string{node.WebsocketURL}}},
-		{"URLs[1]", evm.Config{URLs: []string{node.WebsocketURL, "ftp://SECRET"}}},
-		{"URLs[0]", evm.Config{URLs: []string{node.URL + "/%SECRET"}}},
-		{"Endpoints[0].RateLimit", evm.Config{Endpoints: []evm.Endpoint{{URL: node.URL, RateLimit: -1}}}},
-		{"Timeout", evm.Config{URLs: []string{node.URL}, Timeout: -1}},
-		{"ChainID", evm.Config{URLs: []string{node.URL}, ChainID: 1}},
+		{"URLs", chainsink.RPC{}},
+		{"URLs", chainsink.RPC{URLs: []string{node.WebsocketURL}}},
+		{"URLs[1]", chainsink.RPC{URLs: []string{node.WebsocketURL, "ftp://SECRET"}}},
+		{"URLs[0]", chainsink.RPC{URLs: []string{node.URL + "/%SECRET"}}},
+		{"Endpoints[0].RateLimit", chainsink.RPC{Endpoints: []chainsink.Endpoint{{URL: node.URL, RateLimit: -1}}}},
+		{"Timeout", chainsink.RPC{URLs: []string{node.URL}, Timeout: -1}},
+		{"Network", chainsink.RPC{URLs: []string{node.URL}, Network: "1"}},
 	} {
 		source := connect(t, tc.config)
 		_, err := source.Network(t.Context())
 		invalid, ok := errors.AsType[*chainsink.ConfigError](err)
 		require.True(t, ok, "%s: %v", tc.field, err)
-		assert.Equal(t, "evm.Config."+tc.field, invalid.Field)
+		assert.Equal(t, "RPC."+tc.field, invalid.Field)
 		assert.True(t, chainsink.IsPermanent(err))
 		assert.NotContains(t, err.Error(), "SECRET")
 
@@ -51,9 +51,9 @@ func TestHeads(t *testing.T) {
 	t.Parallel()
 	chain := newChain(20, 1)
 	node, source := serve(t, chain, evmtest.Config{})
-	name, err := source.Name(t.Context())
+	network, err := source.Network(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, "1337", name)
+	assert.Equal(t, "1337", network.ID)
 
 	_, err = source.Head(t.Context(), chainsink.TagFinalized)
 	assert.ErrorContains(t, err, "no finalized block")
@@ -188,7 +188,7 @@ func TestSeveralEndpoints(t *testing.T) {
 	pair := func(t *testing.T, first, second evmtest.Config) (a, b *evmtest.Node, source *evm.Source) {
 		t.Parallel()
 		a, b = evmtest.Start(t, chain, first), evmtest.Start(t, chain, second)
-		return a, b, connect(t, evm.Config{URLs: []string{a.URL, b.URL}})
+		return a, b, connect(t, chainsink.RPC{URLs: []string{a.URL, b.URL}})
 	}
 
 	t.Run("share the load and keep their own limits", func(t *testing.T) {
@@ -238,7 +238,7 @@ func TestSeveralEndpoints(t *testing.T) {
 	t.Run("another chain is refused", func(t *testing.T) {
 		t.Parallel()
 		a, b := evmtest.Start(t, chain, evmtest.Config{}), evmtest.Start(t, evmtest.NewChain(evmtest.ChainConfig{ID: 5}), evmtest.Config{})
-		source := connect(t, evm.Config{URLs: []string{a.URL, b.URL}})
+		source := connect(t, chainsink.RPC{URLs: []string{a.URL, b.URL}})
 		_, err := source.At(t.Context(), 0)
 		require.NoError(t, err)
 		_, err = source.At(t.Context(), 0)
@@ -264,7 +264,7 @@ func TestNotifySurvivesADroppedSocket(t *testing.T) {
 	chain := newChain(1, 1)
 	node := evmtest.Start(t, chain, evmtest.Config{})
 	woken := make(chan struct{}, 10)
-	listen(t, connect(t, evm.Config{URLs: []string{node.URL, node.WebsocketURL}}), func() { woken <- struct{}{} })
+	listen(t, connect(t, chainsink.RPC{URLs: []string{node.URL, node.WebsocketURL}}), func() { woken <- struct{}{} })
 	for range 2 {
 		<-woken // subscribed
 		chain.Mine()
@@ -281,7 +281,7 @@ func TestWebsocketErrorsHoldNoKey(t *testing.T) {
 	}))
 	defer server.Close()
 	lines := make(lineWriter, 100)
-	listen(t, connect(t, evm.Config{URLs: []string{server.URL}, Logger: lines.logger(), Endpoints: []evm.Endpoint{{
+	listen(t, connect(t, chainsink.RPC{URLs: []string{server.URL}, Logger: lines.logger(), Endpoints: []chainsink.Endpoint{{
 		URL: "ws" + server.URL[len("http"):] + "/v2/SECRET-path?key=SECRET-query", Header: http.Header{"X-Key": {"SECRET-header"}},
 	}}}), func() {})
 	line := <-lines

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -98,21 +97,9 @@ func (m *Metrics) OnEvent(event chainsink.Event) {
 	}
 }
 
-// Request describes one HTTP request to a node. The sources' own types have these fields.
-type Request = struct {
-	// Endpoint is the endpoint's position, from 1. Its URL, which may hold a key, is not known here.
-	Endpoint int
-	// Calls counts the request's calls by method, and Errors those of them that failed.
-	Calls, Errors map[string]int
-	Bytes         int
-	Duration      time.Duration
-}
-
-// OnRequest returns a hook for a source's Config.OnRequest, such as
-// OnRequest[evm.RequestStats](metrics, "mainnet"). source is the value of that label.
-func OnRequest[R ~Request](m *Metrics, source string) func(R) {
-	return func(stats R) {
-		r := Request(stats)
+// OnRequest returns a hook for [chainsink.RPC.OnRequest]. source is the value of that label.
+func (m *Metrics) OnRequest(source string) func(chainsink.RequestStats) {
+	return func(r chainsink.RequestStats) {
 		endpoint := strconv.Itoa(r.Endpoint)
 		for method, calls := range r.Calls {
 			m.calls.WithLabelValues(source, endpoint, method).Add(float64(calls))

@@ -34,7 +34,7 @@ func monitored(mux *http.ServeMux, config chainsink.Config, urls []string, index
 		monitor.OnEvent(event)
 		metrics.OnEvent(event)
 	}
-	source := evm.NewSource(evm.Config{URLs: urls, OnRequest: promsink.OnRequest[evm.RequestStats](metrics, "mainnet")})
+	source := evm.NewSource(chainsink.RPC{URLs: urls, OnRequest: metrics.OnRequest("mainnet")})
 	chain := chainsink.NewChain(config, source, index)
 	monitor.Add(chain)
 

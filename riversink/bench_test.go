@@ -23,7 +23,7 @@ const callsPerSecond = 40
 
 func newEVMChain(config chainsink.Config, url string, rateLimit float64) *chainsink.Chain {
 	config.MaxBatchBlocks = 50 // as with a provider that caps the range of eth_getLogs
-	source := evm.NewSource(evm.Config{Endpoints: []evm.Endpoint{{URL: url, RateLimit: rateLimit}}, Logger: quiet})
+	source := evm.NewSource(chainsink.RPC{Endpoints: []chainsink.Endpoint{{URL: url, RateLimit: rateLimit}}, Logger: quiet})
 	return chainsink.NewChain(config, source, chainsink.Index[uint64]{
 		Name: "events", OrderIndependent: true, Undo: chainsink.Rows{Table: "events", Height: "height"},
 		Feed: evm.Logs(evm.LogFilter{}, func(l *evm.Log) (uint64, bool, error) { return l.BlockNumber, true, nil }),

@@ -48,7 +48,7 @@ func (s *Source) entriesSince(ctx context.Context, keys []xdr.LedgerKey, ledger 
 	slices.Sort(encoded)
 	var all []Entry
 	for chunk := range slices.Chunk(slices.Compact(encoded), maxKeys) {
-		entries, err := do(ctx, s, func(e *jsonrpc.Endpoint) ([]Entry, error) { return getEntries(ctx, e, chunk, ledger) })
+		entries, err := jsonrpc.Get(ctx, s.client, func(e *jsonrpc.Endpoint) ([]Entry, error) { return getEntries(ctx, e, chunk, ledger) })
 		if err != nil {
 			return nil, chainsink.Transient(err)
 		}
@@ -149,7 +149,7 @@ func (s *Source) ExecutablesAt(ctx context.Context, contracts []string, ledger u
 // firstReplaced returns the executable that a contract's first upgrade in these ledgers replaced.
 func (s *Source) firstReplaced(ctx context.Context, contract string, first, last uint32) (*xdr.ContractExecutable, error) {
 	for ; first <= last; first += maxEventScan {
-		replaced, err := do(ctx, s, func(e *jsonrpc.Endpoint) (*xdr.ContractExecutable, error) {
+		replaced, err := jsonrpc.Get(ctx, s.client, func(e *jsonrpc.Endpoint) (*xdr.ContractExecutable, error) {
 			return getFirstUpgrade(ctx, e, contract, first, min(last, first+maxEventScan-1))
 		})
 		if replaced != nil || err != nil {

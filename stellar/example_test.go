@@ -20,9 +20,9 @@ func Example() {
 	}
 	defer pool.Close()
 
-	source := stellar.NewSource(stellar.Config{
-		URLs:       []string{os.Getenv("RPC_URL")},
-		Passphrase: "Public Global Stellar Network ; September 2015",
+	source := stellar.NewSource(chainsink.RPC{
+		URLs:    []string{os.Getenv("RPC_URL")},
+		Network: "Public Global Stellar Network ; September 2015",
 	})
 	mints := chainsink.Index[stellar.Event]{
 		Name:  "mints",

@@ -30,7 +30,7 @@ func TestIndexingEvents(t *testing.T) {
 	_, node := serve(t, chain, st.Config{Retention: 80, MaxLedgers: 9})
 	converge := func(contracts ...string) error {
 		config := chainsink.Config{Name: "stellar", DB: db.Pool, Schema: db.Schema, Logger: slog.New(slog.DiscardHandler)}
-		source := connect(t, stellar.Config{URLs: []string{node.URL}})
+		source := connect(t, chainsink.RPC{URLs: []string{node.URL}})
 		return chainsink.Converge(t.Context(), chainsink.NewChain(config, source, chainsink.Index[stellar.Event]{
 			Name: "seen", Start: chainsink.Oldest, Feed: stellar.Events(stellar.Filter{Contracts: contracts}),
 			Destination: chainsink.InsertFunc[stellar.Event](func(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[stellar.Event]) error {

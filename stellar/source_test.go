@@ -20,10 +20,10 @@ import (
 func serve(t testing.TB, chain *st.Chain, config st.Config) (*stellar.Source, *st.Node) {
 	node := st.Serve(chain, config)
 	t.Cleanup(node.Close)
-	return connect(t, stellar.Config{URLs: []string{node.URL + "/secret-key"}}), node
+	return connect(t, chainsink.RPC{URLs: []string{node.URL + "/secret-key"}}), node
 }
 
-func connect(t testing.TB, config stellar.Config) *stellar.Source {
+func connect(t testing.TB, config chainsink.RPC) *stellar.Source {
 	config.Logger = slog.New(slog.DiscardHandler)
 	source := stellar.NewSource(config)
 	t.Cleanup(source.Close)
@@ -48,7 +48,7 @@ func TestNetwork(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, chainsink.Network{ID: st.Passphrase, Final: true}, network)
 
-	wrong := connect(t, stellar.Config{URLs: []string{node.URL}, Passphrase: mainnet})
+	wrong := connect(t, chainsink.RPC{URLs: []string{node.URL}, Network: mainnet})
 	_, err = wrong.Load(t.Context(), request(2, 3))
 	assert.ErrorAs(t, err, new(*chainsink.ConfigError))
 	assert.ErrorContains(t, err, st.Passphrase)
@@ -60,8 +60,8 @@ func TestNetwork(t *testing.T) {
 	_, err = source.Network(t.Context())
 	assert.ErrorContains(t, err, "not a Stellar RPC server")
 
-	_, err = connect(t, stellar.Config{}).Head(t.Context(), chainsink.TagLatest)
-	assert.ErrorContains(t, err, "stellar.Config.URLs")
+	_, err = connect(t, chainsink.RPC{}).Head(t.Context(), chainsink.TagLatest)
+	assert.ErrorContains(t, err, "RPC.URLs")
 }
 
 func TestHead(t *testing.T) {
@@ -120,7 +120,7 @@ func TestFailsOverToTheServerThatHasTheLedger(t *testing.T) {
 	chain := grow(new(st.Chain), 30)
 	_, recent := serve(t, chain, st.Config{Retention: 10})
 	_, lagging := serve(t, chain, st.Config{Lag: 10})
-	source := connect(t, stellar.Config{URLs: []string{recent.URL}, Endpoints: []stellar.Endpoint{{URL: lagging.URL}}})
+	source := connect(t, chainsink.RPC{URLs: []string{recent.URL}, Endpoints: []chainsink.Endpoint{{URL: lagging.URL}}})
 	for _, height := range []uint64{5, 5, 25, 25} {
 		span, err := source.Load(t.Context(), request(height, height+1))
 		require.NoError(t, err)
@@ -187,7 +187,7 @@ func documented(t *testing.T, file, name string) *stellar.Source {
 		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":%s}`, call.ID, result)
 	}))
 	t.Cleanup(server.Close)
-	return connect(t, stellar.Config{URLs: []string{server.URL}})
+	return connect(t, chainsink.RPC{URLs: []string{server.URL}})
 }
 
 func TestDocumentedLedgers(t *testing.T) {

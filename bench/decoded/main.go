@@ -75,7 +75,7 @@ func run(ctx context.Context, mode string) error {
 	default:
 		return errors.New("the argument must be typed or table")
 	}
-	source := evm.NewSource(evm.Config{URLs: []string{os.Getenv("RPC_URL")}})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{os.Getenv("RPC_URL")}})
 	defer source.Close()
 	return chainsink.Converge(ctx, chainsink.NewChain(chainsink.Config{Name: "1337", DB: db}, source, index))
 }

@@ -19,7 +19,7 @@ func Example() {
 		panic(err)
 	}
 	defer pool.Close()
-	source := evm.NewSource(evm.Config{URLs: []string{os.Getenv("RPC_URL")}})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{os.Getenv("RPC_URL")}})
 	defer source.Close()
 
 	table, err := eventtable.New(eventtable.Config{

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/evm"
 	"github.com/chainsink/chainsink/evm/eventtable"
 	"github.com/chainsink/chainsink/internal/devchain"
@@ -67,7 +68,7 @@ func TestExtraColumnsEqualGeths(t *testing.T) {
 	}
 
 	// Each kind goes alone, so that it cannot lean on what another loads.
-	source := evm.NewSource(evm.Config{URLs: []string{dev.URL}})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{dev.URL}})
 	defer source.Close()
 	r := &rig{T: t, db: pgtest.New(t), source: source, name: "1"}
 	for _, kind := range []string{"block", "tx", "receipt"} {

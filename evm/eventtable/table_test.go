@@ -46,7 +46,7 @@ type rig struct {
 func newRig(t *testing.T, node evmtest.Config) *rig {
 	t.Parallel()
 	r := &rig{T: t, Chain: evmtest.NewChain(evmtest.ChainConfig{}), db: pgtest.New(t), name: "1"}
-	r.source = evm.NewSource(evm.Config{URLs: []string{evmtest.Start(t, r.Chain, node).URL}})
+	r.source = evm.NewSource(chainsink.RPC{URLs: []string{evmtest.Start(t, r.Chain, node).URL}})
 	t.Cleanup(r.source.Close)
 	return r
 }

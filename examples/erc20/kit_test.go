@@ -17,7 +17,7 @@ func TestBalancesEqualAFreshIndex(t *testing.T) {
 	t.Parallel()
 	chain := evmtest.NewChain(evmtest.ChainConfig{})
 	node := evmtest.Start(t, chain, evmtest.Config{})
-	source := evm.NewSource(evm.Config{URLs: []string{node.URL}})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{node.URL}})
 	defer source.Close()
 
 	chainsinktest.CheckDestination(t, chainsinktest.DestinationTest{

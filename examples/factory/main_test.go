@@ -88,7 +88,7 @@ func TestRestartsAndAFork(t *testing.T) {
 func TestTradesEqualAFreshIndex(t *testing.T) {
 	t.Parallel()
 	chain, factory := evmtest.NewChain(evmtest.ChainConfig{}), common.Address{0xfa}
-	source := evm.NewSource(evm.Config{URLs: []string{evmtest.Start(t, chain, evmtest.Config{}).URL}})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{evmtest.Start(t, chain, evmtest.Config{}).URL}})
 	defer source.Close()
 	topics := func(signature string, indexed int) []common.Hash {
 		return append([]common.Hash{crypto.Keccak256Hash([]byte(signature))}, make([]common.Hash, indexed)...)

@@ -28,7 +28,7 @@ func main() {
 			return tx.SendBatch(ctx, &inserts).Close()
 		}),
 	}
-	ctx, node := context.Background(), evm.NewSource(evm.Config{URLs: []string{os.Getenv("RPC_URL")}})
+	ctx, node := context.Background(), evm.NewSource(chainsink.RPC{URLs: []string{os.Getenv("RPC_URL")}})
 	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
 	if err == nil {
 		_, err = pool.Exec(ctx, `CREATE TABLE IF NOT EXISTS usdc (block bigint, log bigint, sender bytea, recipient bytea, value numeric, PRIMARY KEY (block, log))`)

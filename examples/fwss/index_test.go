@@ -31,7 +31,7 @@ func newIndexer(t *testing.T, node *evmtest.Node, config chainsink.Config) index
 	_, err := db.Pool.Exec(t.Context(), schema)
 	require.NoError(t, err)
 	config.Name, config.DB, config.Schema, config.Logger = "dev", db.Pool, db.Schema, slog.New(slog.DiscardHandler)
-	source := evm.NewSource(evm.Config{URLs: []string{node.URL}, Logger: config.Logger})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{node.URL}, Logger: config.Logger})
 	t.Cleanup(source.Close)
 	return indexer{t, db, chainsink.NewChain(config, source, newIndex(devContracts, nil))}
 }

@@ -13,7 +13,7 @@ import (
 func TestDataSetsEqualAFreshIndex(t *testing.T) {
 	t.Parallel()
 	dev := evmtest.NewChain(devConfig)
-	source := evm.NewSource(evm.Config{URLs: []string{evmtest.Start(t, dev, evmtest.Config{}).URL}})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{evmtest.Start(t, dev, evmtest.Config{}).URL}})
 	defer source.Close()
 
 	var sets int64

@@ -24,7 +24,7 @@ func (x indexer) demo(ctx context.Context, a *app.App) error {
 	network := newDemoNetwork()
 	node := st.Serve(&network.chain, st.Config{})
 	defer node.Close()
-	x.source = stellar.NewSource(stellar.Config{URLs: []string{node.URL}, Logger: x.config.Logger})
+	x.source = stellar.NewSource(chainsink.RPC{URLs: []string{node.URL}, Logger: x.config.Logger})
 	defer x.source.Close()
 	if x.to != nil || x.from != chainsink.Oldest {
 		return errors.New("the demo chooses its own ledgers: -from and -to need -rpc")

@@ -54,9 +54,9 @@ func main() {
 	offline := func(step func(indexer, context.Context) error) func(context.Context) error {
 		return func(ctx context.Context) error {
 			x.config, x.db, x.log, x.run, x.from, x.to = a.Config("stellar"), a.DB, a.Log, a.Run, a.From, a.To
-			x.source = stellar.NewSource(stellar.Config{
-				URLs: a.RPC, Passphrase: *passphrase, Logger: x.config.Logger, OnRequest: app.OnRequest[stellar.RequestStats](a),
-			})
+			nodes := a.Nodes(a.RPC...)
+			nodes.Network, nodes.Logger = *passphrase, x.config.Logger
+			x.source = stellar.NewSource(nodes)
 			defer x.source.Close()
 			if x.reset = a.TakeReset(); x.reset && a.Chosen() != history && a.Chosen() != currentState {
 				return errors.New("-reset is for the commands history and current-state")

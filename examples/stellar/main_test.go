@@ -44,7 +44,7 @@ func serve(t *testing.T, chain *st.Chain, config st.Config) *st.Node {
 // newIndexer returns the present release on a new database.
 func newIndexer(t *testing.T, node *st.Node) indexer {
 	db, log := pgtest.New(t), slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	source := stellar.NewSource(stellar.Config{URLs: []string{node.URL}, Logger: log})
+	source := stellar.NewSource(chainsink.RPC{URLs: []string{node.URL}, Logger: log})
 	t.Cleanup(source.Close)
 	return indexer{
 		config: chainsink.Config{Name: "stellar", DB: db.Pool, Schema: db.Schema, Logger: log},

@@ -18,7 +18,7 @@ func TestTablesEqualAFreshIndex(t *testing.T) {
 	node := bitcointest.NewNode(bitcoin.Bitcoin{}, 0)
 	server := httptest.NewServer(node)
 	defer server.Close()
-	source := bitcoin.NewSource(bitcoin.Config{URLs: []string{server.URL}})
+	source := bitcoin.NewSource(chainsink.RPC{URLs: []string{server.URL}}, bitcoin.Bitcoin{})
 	defer source.Close()
 
 	// Each miner stays at the last block that it made.

@@ -34,9 +34,7 @@ func main() {
 }
 
 func newChain(ctx context.Context, a *app.App, name string, urls []string) (*chainsink.Chain, error) {
-	source := bitcoin.NewSource(bitcoin.Config{
-		URLs: urls, Format: formats[name], Logger: a.Log, OnRequest: app.OnRequest[bitcoin.RequestStats](a),
-	})
+	source := bitcoin.NewSource(a.Nodes(urls...), formats[name])
 	a.Defer(source.Close)
 	if err := a.Reach(ctx, "the node", func(ctx context.Context) error {
 		_, err := source.Head(ctx, chainsink.TagLatest)

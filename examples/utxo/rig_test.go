@@ -64,7 +64,7 @@ func newRig(t testing.TB, format bitcoin.Format, url string) *rig {
 	db, log := pgtest.New(t), slog.New(slog.DiscardHandler)
 	r := &rig{
 		DB: db, t: t, index: newIndex(chainsink.Oldest, nil),
-		source: bitcoin.NewSource(bitcoin.Config{URLs: []string{url}, Format: format, Logger: log}),
+		source: bitcoin.NewSource(chainsink.RPC{URLs: []string{url}, Logger: log}, format),
 		config: chainsink.Config{Name: "test", DB: db.Pool, Schema: db.Schema, Logger: log, MaxBufferBytes: bufferBytes},
 	}
 	t.Cleanup(r.source.Close)

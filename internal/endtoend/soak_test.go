@@ -101,7 +101,7 @@ func TestSoak(t *testing.T) {
 		return evmtest.FaultNone
 	}})
 	quiet := slog.New(slog.DiscardHandler)
-	source := evm.NewSource(evm.Config{URLs: []string{node.URL, node.WebsocketURL}, Timeout: time.Second, Logger: quiet})
+	source := evm.NewSource(chainsink.RPC{URLs: []string{node.URL, node.WebsocketURL}, Timeout: time.Second, Logger: quiet})
 	defer source.Close()
 	var reorgs atomic.Int64
 	config := chainsink.Config{Name: "1337", DB: pool, Schema: db.Schema, Logger: quiet, OnEvent: func(e chainsink.Event) {

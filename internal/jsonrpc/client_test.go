@@ -81,12 +81,11 @@ func reply(w http.ResponseWriter, status int, body string) bool {
 	return true
 }
 
-func connect(t *testing.T, config jsonrpc.Config) (endpoint *jsonrpc.Endpoint) {
+func connect(t *testing.T, config chainsink.RPC) (endpoint *jsonrpc.Endpoint) {
 	if config.Logger == nil {
 		config.Logger = slog.New(slog.DiscardHandler)
 	}
-	client, err := jsonrpc.New("Config", config)
-	require.NoError(t, err)
+	client := jsonrpc.New(config, jsonrpc.Protocol{})
 	t.Cleanup(client.Close)
 	require.NoError(t, client.Do(t.Context(), func(e *jsonrpc.Endpoint) error {
 		endpoint = e
@@ -96,7 +95,7 @@ func connect(t *testing.T, config jsonrpc.Config) (endpoint *jsonrpc.Endpoint) {
 }
 
 func inMemory(t *testing.T, s server) *jsonrpc.Endpoint {
-	return connect(t, jsonrpc.Config{URLs: []string{"http://node.invalid"}, Transport: s})
+	return connect(t, chainsink.RPC{URLs: []string{"http://node.invalid"}, Transport: s})
 }
 
 func listen(t *testing.T, s server) string {
@@ -301,7 +300,7 @@ func TestRates(t *testing.T) {
 		assert.Greater(t, hammer(t, e, jsonrpc.Options{}, time.Second), int64(250))
 	})
 	onFakeClock(t, "a fixed rate leaves a share to the head", func(t *testing.T) {
-		e := connect(t, jsonrpc.Config{Nodes: []jsonrpc.Node{{URL: "http://node.invalid", RateLimit: 20}}, Transport: server(nil)})
+		e := connect(t, chainsink.RPC{Endpoints: []chainsink.Endpoint{{URL: "http://node.invalid", RateLimit: 20}}, Transport: server(nil)})
 		assert.InDelta(t, 150, hammer(t, e, jsonrpc.Options{Background: true}, 10*time.Second), 6)
 		assert.InDelta(t, 200, hammer(t, e, jsonrpc.Options{}, 10*time.Second), 6)
 		start := time.Now()
@@ -374,10 +373,10 @@ func TestOverHTTP(t *testing.T) {
 			_, _ = fmt.Fprintf(zipped, `{"id":"%s","result":0}%s`, calls[0].ID, strings.Repeat(" ", 5000))
 			return zipped.Close() == nil
 		})
-		var observed []jsonrpc.Observation
-		e := connect(t, jsonrpc.Config{
-			Nodes:   []jsonrpc.Node{{URL: strings.Replace(url, "//", "//me:p%40ss@", 1), Header: http.Header{"x-key": {"key"}}}},
-			Observe: func(o jsonrpc.Observation) { observed = append(observed, o) },
+		var observed []chainsink.RequestStats
+		e := connect(t, chainsink.RPC{
+			Endpoints: []chainsink.Endpoint{{URL: strings.Replace(url, "//", "//me:p%40ss@", 1), Header: http.Header{"x-key": {"key"}}}},
+			OnRequest: func(o chainsink.RequestStats) { observed = append(observed, o) },
 		})
 		assert.Greater(t, mustEcho(t, e, 1).Bytes, 5000)
 		_, err := echo(t.Context(), e, jsonrpc.Options{MaxBytes: 1000}, 1)
@@ -389,7 +388,7 @@ func TestOverHTTP(t *testing.T) {
 		assert.Equal(t, map[string]int{"echo": 1}, observed[1].Errors)
 	})
 	t.Run("an endless reply", func(t *testing.T) {
-		e := connect(t, jsonrpc.Config{URLs: []string{listen(t, func(w http.ResponseWriter, _ *http.Request, _ []call) bool {
+		e := connect(t, chainsink.RPC{URLs: []string{listen(t, func(w http.ResponseWriter, _ *http.Request, _ []call) bool {
 			for {
 				if _, err := w.Write(make([]byte, 4096)); err != nil {
 					return true
@@ -400,7 +399,7 @@ func TestOverHTTP(t *testing.T) {
 		assert.ErrorIs(t, err, jsonrpc.ErrTooLarge)
 	})
 	t.Run("a trickle", func(t *testing.T) {
-		e := connect(t, jsonrpc.Config{Timeout: 100 * time.Millisecond, URLs: []string{listen(t, func(w http.ResponseWriter, r *http.Request, _ []call) bool {
+		e := connect(t, chainsink.RPC{Timeout: 100 * time.Millisecond, URLs: []string{listen(t, func(w http.ResponseWriter, r *http.Request, _ []call) bool {
 			for jsonrpc.Sleep(r.Context(), 10*time.Millisecond) == nil {
 				_, _ = io.WriteString(w, " ")
 				_ = http.NewResponseController(w).Flush()
@@ -411,7 +410,7 @@ func TestOverHTTP(t *testing.T) {
 		assert.ErrorIs(t, err, jsonrpc.ErrTimeout)
 	})
 	t.Run("a server that hangs up on large batches", func(t *testing.T) {
-		mustEcho(t, connect(t, jsonrpc.Config{URLs: []string{listen(t, func(_ http.ResponseWriter, _ *http.Request, calls []call) bool {
+		mustEcho(t, connect(t, chainsink.RPC{URLs: []string{listen(t, func(_ http.ResponseWriter, _ *http.Request, calls []call) bool {
 			if len(calls) > 100 {
 				panic(http.ErrAbortHandler)
 			}
@@ -467,7 +466,7 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 				scheme = "https"
 			}
 			var log bytes.Buffer
-			e := connect(t, jsonrpc.Config{Logger: slog.New(slog.NewTextHandler(&log, nil)), Nodes: []jsonrpc.Node{{
+			e := connect(t, chainsink.RPC{Logger: slog.New(slog.NewTextHandler(&log, nil)), Endpoints: []chainsink.Endpoint{{
 				URL:    scheme + "://SECRETu:SECRET%2Fpass@" + host + "/v2/SECRET%20path?key=SECRET%2Bquery&long=0SECRET123456789abcdef",
 				Header: http.Header{"X-Key": {"Bearer SECRET-header"}},
 			}}})

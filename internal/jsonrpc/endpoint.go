@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/chainsink/chainsink"
 )
 
 const (
@@ -43,7 +45,7 @@ type Endpoint struct {
 	slowest atomic.Int64 // a decaying maximum of the wait for a reply
 }
 
-func newEndpoint(c *Client, index int, node Node) (*Endpoint, error) {
+func newEndpoint(c *Client, index int, node chainsink.Endpoint) (*Endpoint, error) {
 	u, err := url.Parse(node.URL)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
 		return nil, errors.New("it is not a valid http:// or https:// URL")

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/valyala/fastjson"
+
+	"github.com/chainsink/chainsink"
 )
 
 // exchange is one HTTP request and what came of it.
@@ -58,8 +60,8 @@ func (e *Endpoint) exchange(ctx context.Context, x *exchange, options Options, t
 			}
 		})
 	}
-	if c.config.Observe != nil && ctx.Err() == nil {
-		c.config.Observe(x.observation(e, took))
+	if c.config.OnRequest != nil && ctx.Err() == nil {
+		c.config.OnRequest(x.observation(e, took))
 	}
 }
 
@@ -143,8 +145,8 @@ func (x *exchange) position(id []byte) (int, bool) {
 	return int(n - x.firstID), true
 }
 
-func (x *exchange) observation(e *Endpoint, took time.Duration) Observation {
-	o := Observation{Endpoint: e.index + 1, Calls: map[string]int{}, Errors: map[string]int{}, Bytes: x.bytes, Duration: took}
+func (x *exchange) observation(e *Endpoint, took time.Duration) chainsink.RequestStats {
+	o := chainsink.RequestStats{Endpoint: e.index + 1, Calls: map[string]int{}, Errors: map[string]int{}, Bytes: x.bytes, Duration: took}
 	for _, call := range x.calls {
 		o.Calls[call.Method]++
 		if call.Err != nil || slices.Contains(x.again, call) {

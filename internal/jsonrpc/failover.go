@@ -34,12 +34,23 @@ type networkError struct{ error }
 
 func (e networkError) Unwrap() error { return e.error }
 
-// WrongNetwork marks an error of [Config.Identify] as permanent, whatever the other endpoints say.
-func WrongNetwork(err error) error { return chainsink.Permanent(networkError{err}) }
+func wrongNetwork(err error) error { return chainsink.Permanent(networkError{err}) }
+
+// Get is [Client.Do] for work that has a result.
+func Get[V any](ctx context.Context, c *Client, work func(*Endpoint) (V, error)) (value V, err error) {
+	err = c.Do(ctx, func(e *Endpoint) (err error) {
+		value, err = work(e)
+		return err
+	})
+	return value, err
+}
 
 // Do runs work on the least busy endpoint and, while it fails, on each of the others. An endpoint
 // that fails where another succeeds is set aside for a while.
 func (c *Client) Do(ctx context.Context, work func(*Endpoint) error) error {
+	if c.err != nil {
+		return c.err
+	}
 	order := c.order()
 	var errs []error
 	for _, endpoint := range order {
@@ -101,6 +112,9 @@ func (c *Client) Highest(ctx context.Context, head func(*Endpoint) (chainsink.He
 
 // Lowest returns the lowest block that oldest reports for any endpoint that answers.
 func (c *Client) Lowest(ctx context.Context, oldest func(*Endpoint) (chainsink.Header, error)) (chainsink.Header, error) {
+	if c.err != nil {
+		return chainsink.Header{}, c.err
+	}
 	var found []chainsink.Header
 	errs := make([]error, len(c.endpoints))
 	for i, endpoint := range c.endpoints {
@@ -118,9 +132,12 @@ func (c *Client) Lowest(ctx context.Context, oldest func(*Endpoint) (chainsink.H
 	return slices.MinFunc(found, func(a, b chainsink.Header) int { return cmp.Compare(a.Height, b.Height) }), nil
 }
 
-// Network returns what [Config.Identify] says of the endpoints, and a permanent error if they
+// Network returns what [Protocol.Identify] says of the endpoints, and a permanent error if they
 // differ. One that does not answer now is checked before its first use.
 func (c *Client) Network(ctx context.Context) (string, error) {
+	if c.err != nil {
+		return "", c.err
+	}
 	asking, cancel := context.WithCancel(ctx)
 	defer cancel()
 	grace := time.AfterFunc(time.Hour, cancel)
@@ -164,9 +181,12 @@ func (c *Client) verdict(errs []error) error {
 }
 
 func (c *Client) identify(ctx context.Context, e *Endpoint) error {
-	network, err := c.config.Identify(ctx, e)
+	network, err := c.protocol.Identify(ctx, e)
 	if err != nil {
 		return err
+	}
+	if want := c.config.Network; want != "" && network != want {
+		return wrongNetwork(invalid("Network", fmt.Errorf("it is %q, but %s is on the network %.200q", want, e, network)))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -175,7 +195,7 @@ func (c *Client) identify(ctx context.Context, e *Endpoint) error {
 	}
 	e.health.identified = network == c.network
 	if !e.health.identified {
-		return WrongNetwork(fmt.Errorf(
+		return wrongNetwork(fmt.Errorf(
 			"%s is on network %s, but %s gave network %s: every URL must be a node of the same chain",
 			e, network, c.identifier, c.network))
 	}
@@ -185,7 +205,7 @@ func (c *Client) identify(ctx context.Context, e *Endpoint) error {
 func (c *Client) run(ctx context.Context, e *Endpoint, work func(*Endpoint) error) (err error) {
 	c.mu.Lock()
 	e.health.busy++
-	identified := e.health.identified || c.config.Identify == nil
+	identified := e.health.identified || c.protocol.Identify == nil
 	c.mu.Unlock()
 	defer func() {
 		c.mu.Lock()

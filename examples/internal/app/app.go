@@ -139,6 +139,15 @@ func (a *App) Config(chain string) chainsink.Config {
 	return chainsink.Config{Name: chain, DB: a.DB, Schema: a.schema, Logger: a.console.libraryLog, OnEvent: a.onEvent}
 }
 
+// Nodes returns the settings for a source that reads these URLs.
+func (a *App) Nodes(urls ...string) chainsink.RPC {
+	nodes := chainsink.RPC{URLs: urls, Logger: a.Log}
+	if a.metrics != nil {
+		nodes.OnRequest = a.metrics.OnRequest("rpc")
+	}
+	return nodes
+}
+
 // onEvent passes each event to all that watch the tasks.
 func (a *App) onEvent(event chainsink.Event) {
 	a.console.onEvent(event)

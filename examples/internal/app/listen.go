@@ -49,11 +49,3 @@ func (a *App) watch(tasks ...chainsink.Task) {
 		}
 	}
 }
-
-// OnRequest returns the hook that counts a source's calls for /metrics, or nil without -listen.
-func OnRequest[R ~promsink.Request](a *App) func(R) {
-	if a.metrics == nil {
-		return nil
-	}
-	return promsink.OnRequest[R](a.metrics, "rpc")
-}

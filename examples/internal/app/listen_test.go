@@ -15,7 +15,6 @@ import (
 
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/chainsinktest"
-	"github.com/chainsink/chainsink/promsink"
 )
 
 func TestListen(t *testing.T) {
@@ -43,7 +42,7 @@ func TestListen(t *testing.T) {
 		assert.Equal(t, "200 OK ok\n", get("/healthz"))
 		assert.Contains(t, get("/readyz"), "503")
 
-		OnRequest[promsink.Request](a)(promsink.Request{Endpoint: 1, Calls: map[string]int{"ping": 2}})
+		a.Nodes().OnRequest(chainsink.RequestStats{Endpoint: 1, Calls: map[string]int{"ping": 2}})
 		require.NoError(t, a.Run(ctx, chainsink.NewChain(a.Config("dev"), source, chainsink.Index[int]{
 			Name: "numbers", Stop: a.To, Feed: chainsinktest.Feed(source, nil, func(_ chainsink.Header, n int) int { return n }),
 			Destination: chainsink.InsertFunc[int](func(context.Context, pgx.Tx, chainsink.Batch[int]) error { return nil }),

@@ -33,10 +33,10 @@ func Connect(ctx context.Context, a *app.App) (node Node, err error) {
 		a.Defer(func() { _ = node.Dev.Close() }) // it keeps nothing
 		urls = []string{node.Dev.URL}
 	}
-	node.Source = evm.NewSource(evm.Config{URLs: urls, Logger: a.Log, OnRequest: app.OnRequest[evm.RequestStats](a)})
+	node.Source = evm.NewSource(a.Nodes(urls...))
 	err = a.Reach(ctx, "the node", func(ctx context.Context) error {
-		name, err := node.Source.Name(ctx)
-		node.Config = a.Config(name)
+		network, err := node.Source.Network(ctx)
+		node.Config = a.Config(network.ID)
 		return err
 	})
 	return node, err

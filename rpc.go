@@ -1,4 +1,4 @@
-package evm
+package chainsink
 
 import (
 	"log/slog"
@@ -6,18 +6,20 @@ import (
 	"time"
 )
 
-// Config holds the settings of a [Source]. It needs one http or https URL.
-type Config struct {
-	// URLs are nodes of one chain. Calls are shared among the http and https ones, which errors and
-	// logs name by their order, as "endpoint 1". A ws or wss URL only announces new heads. User info
-	// is sent as basic authentication.
+// RPC says how a source reaches its nodes. Packages evm, bitcoin and stellar all take it, and need
+// one http or https URL. If it is invalid, each of the source's methods returns a [ConfigError].
+type RPC struct {
+	// URLs are nodes of one network. Calls are shared among them and fail over. Errors and logs name
+	// them by their order, as "endpoint 1". User info is sent as basic authentication.
 	URLs []string
 
 	// Endpoints are further nodes, which need more than a URL.
 	Endpoints []Endpoint
 
-	// ChainID, if set, makes the source refuse a node of any other chain.
-	ChainID uint64
+	// Network is the [Network.ID] that each node must have: an EVM chain's id in decimal, the hash of
+	// a Bitcoin chain's genesis block, or a Stellar network's passphrase. Default: that of the first
+	// node to answer.
+	Network string
 
 	// Timeout is how long a request may make no progress. It stretches up to twelvefold for a node
 	// that proves to be slow. Default: 10 seconds.
@@ -42,7 +44,7 @@ type Endpoint struct {
 	RateLimit float64
 }
 
-// RequestStats describes one HTTP request.
+// RequestStats describes one HTTP request to a node.
 type RequestStats struct {
 	// Endpoint is the endpoint's position, from 1.
 	Endpoint int
