@@ -82,7 +82,7 @@ func (c *Chain) add(index Registration, fitsSource func(selector) bool) error {
 		return d.err
 	case c.byName[d.name] != nil:
 		return d.invalid("Name", errors.New("it is registered twice"))
-	case !fitsSource(d.selector):
+	case d.hasFeed() && !fitsSource(d.selector):
 		return d.invalid("Feed", errors.New("it is for another kind of source"))
 	}
 	d.chain, d.wake = c.config.Name, make(chan struct{}, 1)

@@ -32,6 +32,9 @@ func TestInvalidSettingsAreNamed(t *testing.T) {
 		{`Index["ledger"].Feed`, func(_ *chainsink.Config, x *index) { x.Feed = chainsink.Feed[row]{} }},
 		{`Index["ledger"].Feed`, func(_ *chainsink.Config, x *index) { x.Feed.Err = errors.New("bad address") }},
 		{`Index["ledger"].Feed`, func(_ *chainsink.Config, x *index) { x.Feed = otherSource }},
+		{`Index["ledger"].Feed`, func(_ *chainsink.Config, x *index) {
+			x.Feed, x.OnBlock = chainsink.Feed[row]{}, func(context.Context, pgx.Tx, chainsink.Scope, chainsink.Header) error { return nil }
+		}},
 		{`Index["ledger"].Destination`, func(_ *chainsink.Config, x *index) { x.Destination = nil }},
 		{`Index["ledger"].Start`, func(_ *chainsink.Config, x *index) { x.Start = 1 << 63 }},
 		{`Index["ledger"].Stop`, func(_ *chainsink.Config, x *index) { x.Start, x.Stop = 5, new(uint64(4)) }},

@@ -132,6 +132,33 @@ func ExampleIndex_onBlock() {
 	// Output: [(0,0) (10,10) (20,20)]
 }
 
+// An index that has only a block handler needs no feed and no destination.
+func ExampleIndex_noFeed() {
+	ctx, config, source, _, done := setUp()
+	defer done()
+	for range 25 {
+		source.Mine(deposit{Account: "alice", Amount: 1})
+	}
+
+	clock := chainsink.Index[struct{}]{
+		Name: "clock", Every: 10, Undo: chainsink.Rows{Table: "totals", Height: "block"},
+		OnBlock: func(ctx context.Context, tx pgx.Tx, _ chainsink.Scope, block chainsink.Header) error {
+			_, err := tx.Exec(ctx, `INSERT INTO totals VALUES ($1, $2)`, block.Height, block.Time.Unix())
+			return err
+		},
+	}
+	chain := chainsink.NewChain(config, source, clock)
+	show(config, chainsink.Converge(ctx, chain), "TABLE totals")
+
+	source.Fork(20)
+	source.Skip(2)
+	source.Mine()
+	show(config, chainsink.Converge(ctx, chain), "TABLE totals")
+	// Output:
+	// [(0,1577836800) (10,1577836805) (20,1577836810)]
+	// [(0,1577836800) (10,1577836805) (22,1577836811)]
+}
+
 // A new version is backfilled apart from the live process, and switches a view when it is level.
 func ExampleChain_Backfill() {
 	ctx, config, source, feed, done := setUp()

@@ -15,7 +15,8 @@ const (
 )
 
 // An Index registers a [Destination] on a chain: what it is fed, from where, and how it is undone.
-// R is the host's own row type. Name, Feed and Destination are required.
+// R is the host's own row type. Name, Feed and Destination are required, except that an
+// Index[struct{}] with OnBlock needs only its Name.
 type Index[R any] struct {
 	// Name keys the destination's cursor on its chain. It has up to 100 letters, digits and "_.:-".
 	Name string

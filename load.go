@@ -33,6 +33,9 @@ func newLoaded(members []*member) *loaded {
 func (l *loaded) load(ctx context.Context, n node, request Request[any]) (err error) {
 	began := time.Now()
 	for i, m := range l.members {
+		if !m.hasFeed() {
+			continue
+		}
 		filter := m.filter
 		if m.filterFor != nil {
 			if err := guard(func() error {
@@ -107,6 +110,10 @@ func (l *loaded) discover() (covered bool, err error) {
 func (l *loaded) decode(ctx context.Context) error {
 	began := time.Now()
 	for i, m := range l.members {
+		if !m.hasFeed() {
+			l.parts[i] = part{rows: typedRows[struct{}]{}, ends: make([]int, len(l.headers))}
+			continue
+		}
 		if err := guard(func() error {
 			decoded, err := m.decode(ctx, l.blocks, m.keys)
 			decoded.found = l.parts[i].found

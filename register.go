@@ -75,14 +75,18 @@ func (x Index[R]) erase() *destination {
 		d.prune = x.Destination.Prune
 	}
 
+	// Only the row type can tell an index that wants no rows from one whose Feed was forgotten.
+	_, noRows := any(x).(Index[struct{}])
+	handlerOnly := noRows && x.OnBlock != nil && x.Feed.decode == nil
+
 	switch {
 	case !validName.MatchString(x.Name):
 		d.err = d.invalid("Name", badName(x.Name))
 	case x.Feed.Err != nil:
 		d.err = d.invalid("Feed", x.Feed.Err)
-	case x.Feed.decode == nil:
+	case x.Feed.decode == nil && !handlerOnly:
 		d.err = d.invalid("Feed", errRequired)
-	case x.Destination == nil, insertsOnly && insert == nil:
+	case x.Destination == nil && !handlerOnly, insertsOnly && insert == nil:
 		d.err = d.invalid("Destination", errRequired)
 	case x.Every > 0 && x.OnBlock == nil:
 		d.err = d.invalid("Every", errors.New("it needs OnBlock"))
@@ -150,6 +154,8 @@ func (d *destination) checkStop(start uint64) error {
 	}
 	return nil
 }
+
+func (d *destination) hasFeed() bool { return d.accepts != nil }
 
 func (d *destination) hasTimers() bool { return d.onHeight != nil || d.onTime != nil }
 

@@ -90,7 +90,8 @@ func (r Range) String() string { return fmt.Sprintf("%d-%d", r.First, r.Last) }
 type Request[Q any] struct {
 	Range
 
-	// Filters has one filter for each destination. The span must hold what any of them matches.
+	// Filters has the filter of each destination that has a feed, and can be empty. The span must
+	// hold what any of them matches.
 	Filters []Q
 
 	// Linked is set where the chain may still change. The span must then hold every block of its

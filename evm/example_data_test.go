@@ -34,19 +34,6 @@ func ExampleTransactions() {
 	// Output: <nil>
 }
 
-func ExampleNoRows() {
-	hourly := chainsink.Index[struct{}]{
-		Name: "snapshots", Feed: evm.NoRows(), Destination: evm.NoInsert(), Every: 300,
-		Undo: chainsink.Rows{Table: "snapshots", Height: "block"},
-		OnBlock: func(ctx context.Context, tx pgx.Tx, _ chainsink.Scope, block chainsink.Header) error {
-			_, err := tx.Exec(ctx, `INSERT INTO snapshots (block, time) VALUES ($1, $2)`, block.Height, block.Time)
-			return err
-		},
-	}
-	fmt.Println(hourly.Feed.Err)
-	// Output: <nil>
-}
-
 func ExampleSource_Call() {
 	source := evm.NewSource(chainsink.RPC{URLs: []string{"http://localhost:8545"}})
 	type mint struct {

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/chainsink/chainsink"
 )
 
@@ -40,18 +38,6 @@ func Headers[R any](decode func(*Header) (row R, ok bool, err error)) chainsink.
 	return feedOf(Filter{Headers: true}, decode, func(b *Block) iter.Seq[*Header] {
 		return func(yield func(*Header) bool) { yield(b.Header) }
 	})
-}
-
-// NoRows returns a feed that loads nothing, for an index that needs only [chainsink.Index.OnBlock].
-func NoRows() chainsink.Feed[struct{}] {
-	return chainsink.NewFeed(Filter{}, func(_ context.Context, _ chainsink.Block[Block], rows []struct{}) ([]struct{}, error) {
-		return rows, nil
-	})
-}
-
-// NoInsert returns the destination that goes with [NoRows]. It leaves pruning to the index's Undo.
-func NoInsert() chainsink.Destination[struct{}] {
-	return chainsink.InsertFunc[struct{}](func(context.Context, pgx.Tx, chainsink.Batch[struct{}]) error { return nil })
 }
 
 // An item is something of a block that a feed decodes. where names it in an error.

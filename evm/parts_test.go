@@ -265,8 +265,8 @@ func TestEveryBlockAcrossNullRoundsAndLag(t *testing.T) {
 	node, source := serve(t, chain, evmtest.Config{Methods: allMethods, Lags: []uint64{0, 0, 3}, SplitBatches: true})
 	var ticks atomic.Int64
 	ticker := chainsink.Index[struct{}]{
-		Name: "ticks", Feed: evm.NoRows(), Every: 40, Stop: new(chain.Head().Number),
-		Destination: evm.NoInsert(), Undo: chainsink.Rows{Table: "lines", Height: "block", Index: "name"},
+		Name: "ticks", Every: 40, Stop: new(chain.Head().Number),
+		Undo: chainsink.Rows{Table: "lines", Height: "block", Index: "name"},
 		OnBlock: func(context.Context, pgx.Tx, chainsink.Scope, chainsink.Header) error {
 			ticks.Add(1)
 			return nil
