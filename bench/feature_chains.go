@@ -130,7 +130,7 @@ func playStellar(ctx context.Context, s *scene) error {
 }
 
 func stellarHost(h *host) []chainsink.Task {
-	feed := stellar.NewFeed(stellar.Filter{Names: []string{"transfer"}}, func(_ *stellar.Ledger, events []stellar.Event, rows []item) ([]item, error) {
+	feed := stellar.LedgerEvents(stellar.Filter{Names: []string{"transfer"}}, func(_ context.Context, _ *stellar.Ledger, events []stellar.Event, rows []item) ([]item, error) {
 		for i, e := range events {
 			rows = append(rows, item{uint64(e.Ledger), uint64(i), common.Hash(e.TxHash), common.Address{}, uint256.Int{uint64(e.Data.MustI128().Lo)}})
 		}

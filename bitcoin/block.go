@@ -52,10 +52,10 @@ func Display(hash chainhash.Hash) chainsink.Hash {
 	return chainsink.Hash(hash)
 }
 
-// Decode reads a raw block and checks its transactions against its header. params is for
+// ParseBlock reads a raw block and checks its transactions against its header. params is for
 // [Block.Address]. Time and memory are in proportion to len(raw), whatever counts it states, and
 // raw is not kept.
-func Decode(raw []byte, format Format, params *chaincfg.Params) (*Block, error) {
+func ParseBlock(raw []byte, format Format, params *chaincfg.Params) (*Block, error) {
 	if len(raw) > format.MaxBlockBytes() {
 		return nil, fmt.Errorf("its %d bytes are more than the limit of %d", len(raw), format.MaxBlockBytes())
 	}

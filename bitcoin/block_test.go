@@ -21,7 +21,7 @@ import (
 const headerSize = 80
 
 func decode(raw []byte) (*bitcoin.Block, error) {
-	return bitcoin.Decode(raw, bitcoin.Bitcoin{}, &chaincfg.MainNetParams)
+	return bitcoin.ParseBlock(raw, bitcoin.Bitcoin{}, &chaincfg.MainNetParams)
 }
 
 // mined returns a block of count transactions.
@@ -127,7 +127,7 @@ func TestAddress(t *testing.T) {
 		claimID = "14" + keyHash
 	)
 	address := func(format bitcoin.Format, genesis *chainhash.Hash, script string) string {
-		block, err := bitcoin.Decode(bitcointest.NewMiner(format, 1).Mine(1), format, format.Params(*genesis))
+		block, err := bitcoin.ParseBlock(bitcointest.NewMiner(format, 1).Mine(1), format, format.Params(*genesis))
 		require.NoError(t, err)
 		raw, err := hex.DecodeString(script)
 		require.NoError(t, err)

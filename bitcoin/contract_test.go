@@ -37,7 +37,7 @@ func TestSourceContract(t *testing.T) {
 			raw := miner.Mine(1 + random.IntN(3))
 			miners = append(miners, miner)
 			require.NoError(t, node.Add(raw))
-			block, err := bitcoin.Decode(raw, format, nil)
+			block, err := bitcoin.ParseBlock(raw, format, nil)
 			require.NoError(t, err)
 			return ids(block)
 		},

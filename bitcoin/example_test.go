@@ -20,7 +20,7 @@ type Payment struct {
 
 // An index of every payment to an address, from the head on.
 func Example() {
-	feed := bitcoin.Feed(func(_ context.Context, block chainsink.Block[*bitcoin.Block], rows []Payment) ([]Payment, error) {
+	feed := bitcoin.Blocks(func(_ context.Context, block chainsink.Block[*bitcoin.Block], rows []Payment) ([]Payment, error) {
 		for _, tx := range block.Data.Txs {
 			for _, out := range tx.TxOut {
 				if address := block.Data.Address(out.PkScript); address != "" {

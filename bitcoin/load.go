@@ -90,7 +90,7 @@ func (n node) decode(raw []byte, hash chainhash.Hash) (*Block, error) {
 	if header, err := n.format.ReadHeader(raw); err != nil || header.Hash != hash {
 		return nil, errWrongHash
 	}
-	return Decode(raw, n.format, n.params)
+	return ParseBlock(raw, n.format, n.params)
 }
 
 // whyMissing tells a pruned block from one that has not reached every node behind a load balancer.

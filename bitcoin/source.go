@@ -19,8 +19,8 @@ import (
 // Filter is empty, because a node can only give whole blocks.
 type Filter struct{}
 
-// Feed returns a feed of every block. decode is as in [chainsink.NewFeed].
-func Feed[R any](decode func(ctx context.Context, block chainsink.Block[*Block], rows []R) ([]R, error)) chainsink.Feed[R] {
+// Blocks returns a feed of every block. decode is as in [chainsink.NewFeed].
+func Blocks[R any](decode func(ctx context.Context, block chainsink.Block[*Block], rows []R) ([]R, error)) chainsink.Feed[R] {
 	return chainsink.NewFeed(Filter{}, decode)
 }
 

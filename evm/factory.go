@@ -168,7 +168,7 @@ func (f *family[R]) feed(discover func(chainsink.Block[Block], *chainsink.Keys))
 // compile checks the kind, and returns what stands for it in the feed's identity.
 func (k *kind[R]) compile() (layout string, err error) {
 	k.Addresses, k.Filter = union(k.Addresses), k.Filter.canonical()
-	switch err := k.Filter.Validate(); {
+	switch err := k.Filter.validate(); {
 	case err != nil:
 		return "", err
 	case !k.grows && len(k.Addresses) == 0:
@@ -312,7 +312,7 @@ func (f *family[R]) decode(ctx context.Context, block chainsink.Block[Block], ke
 		}
 	})
 	var readers []*kind[R] // of the log that was accepted last
-	matcher := LogMatcher{filters: []LogFilter{{}}, byAddress: f.byAddress, also: func(log *Log) bool {
+	matcher := logMatcher{filters: []LogFilter{{}}, byAddress: f.byAddress, also: func(log *Log) bool {
 		readers = readers[:0]
 		for _, k := range f.kinds {
 			if matchesAny(k.Filter.Logs, log) && k.emitted(log, keys) {
@@ -321,7 +321,7 @@ func (f *family[R]) decode(ctx context.Context, block chainsink.Block[Block], ke
 		}
 		return len(readers) > 0
 	}}
-	for log := range matcher.Matches(block.Data.Logs) {
+	for log := range matcher.matches(block.Data.Logs) {
 		for _, k := range readers {
 			var err error
 			if rows, err = appendLog(ctx, rows, log, &k.Filter, k.Decode); err != nil {

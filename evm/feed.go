@@ -20,7 +20,7 @@ func Logs[R any](filter LogFilter, decode func(*Log) (row R, ok bool, err error)
 // LogsOf is [Logs] for a whole filter. A log that several of its Logs match is decoded once, and
 // its With can ask for each log's header, transaction and receipt.
 func LogsOf[R any](filter Filter, decode func(*Log) (row R, ok bool, err error)) chainsink.Feed[R] {
-	switch err := filter.Validate(); {
+	switch err := filter.validate(); {
 	case err != nil:
 		return chainsink.Feed[R]{Err: err}
 	case len(filter.Logs) == 0:
@@ -28,9 +28,9 @@ func LogsOf[R any](filter Filter, decode func(*Log) (row R, ok bool, err error))
 	case decode == nil:
 		return chainsink.Feed[R]{Err: errNoDecode}
 	}
-	matcher := NewLogMatcher(filter.Logs...)
+	matcher := newLogMatcher(filter.Logs...)
 	return chainsink.NewFeed(filter.canonical(), func(ctx context.Context, block chainsink.Block[Block], rows []R) (_ []R, err error) {
-		for log := range matcher.Matches(block.Data.Logs) {
+		for log := range matcher.matches(block.Data.Logs) {
 			if rows, err = appendLog(ctx, rows, log, &filter, decode); err != nil {
 				break
 			}
@@ -50,21 +50,21 @@ func appendLog[R any](ctx context.Context, rows []R, log *Log, filter *Filter, d
 	return more, err
 }
 
-// A LogMatcher picks a feed's own logs out of a block, which holds those of every destination.
-type LogMatcher struct {
+// A logMatcher picks a feed's own logs out of a block, which holds those of every destination.
+type logMatcher struct {
 	filters []LogFilter
 	// also, if set, must accept a log too. byAddress counts repeats for each contract apart.
 	also      func(*Log) bool
 	byAddress bool
 }
 
-// NewLogMatcher returns a matcher for the logs that any of the filters matches.
-func NewLogMatcher(filters ...LogFilter) LogMatcher {
-	return LogMatcher{filters: Filter{Logs: filters}.canonical().Logs}
+// newLogMatcher returns a matcher for the logs that any of the filters matches.
+func newLogMatcher(filters ...LogFilter) logMatcher {
+	return logMatcher{filters: Filter{Logs: filters}.canonical().Logs}
 }
 
-// Matches yields the matches among one block's logs in order, with [Log.Repeat] set.
-func (m LogMatcher) Matches(logs []Log) iter.Seq[*Log] {
+// matches yields the matches among one block's logs in order, with [Log.Repeat] set.
+func (m logMatcher) matches(logs []Log) iter.Seq[*Log] {
 	return func(yield func(*Log) bool) {
 		type place struct {
 			index   uint64

@@ -70,8 +70,8 @@ func (f *Filter) misfitOf(log *Log) error {
 	return f.misfit(log)
 }
 
-// Validate reports a filter that no node accepts.
-func (f Filter) Validate() error {
+// validate reports a filter that no node accepts.
+func (f Filter) validate() error {
 	for _, filter := range f.Logs {
 		if len(filter.Topics) > maxTopics {
 			return fmt.Errorf("a log has at most %d topics, but the filter has %d positions: "+

@@ -92,7 +92,7 @@ func (s *Source) At(ctx context.Context, height uint64) (chainsink.Header, error
 // and the cap on replies allow.
 func (s *Source) Load(ctx context.Context, request chainsink.Request[Filter]) (chainsink.Span[Block], error) {
 	for _, filter := range request.Filters {
-		if err := filter.Validate(); err != nil {
+		if err := filter.validate(); err != nil {
 			return chainsink.Span[Block]{}, chainsink.Permanent(err)
 		}
 	}

@@ -143,7 +143,7 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 		gauge(m.head, float64(chain.Head), chain.Name)
 		for _, task := range chain.Tasks {
 			for _, d := range task.Destinations {
-				if d.State == status.Foreign {
+				if d.State == status.Unregistered {
 					continue
 				}
 				if d.Height != nil {

@@ -131,8 +131,8 @@ func (d *destination) target(head uint64, polledSince time.Time) uint64 {
 	return end
 }
 
-// foreign reports whether only another program can have the destination.
-func (d *destination) foreign() bool { return d.stored != nil && !d.stored.Registered }
+// unregistered reports whether only another program can have the destination.
+func (d *destination) unregistered() bool { return d.stored != nil && !d.stored.Registered }
 
 func (d *destination) atStop() bool {
 	return d.stored != nil && d.stored.Stop != nil && d.next > *d.stored.Stop

@@ -86,16 +86,16 @@ type State string
 
 // The states of tasks and destinations.
 const (
-	Running    State = "running"      // a task of this process
-	Retrying   State = "retrying"     // a task whose last step met a passing fault
-	Standby    State = "standby"      // a task whose lease another replica holds
-	Elsewhere  State = "elsewhere"    // a task that this process has not heard from
-	CatchingUp State = "catching_up"  // a destination that is behind
-	Live       State = "live"         // a destination that follows the head
-	Foreign    State = "unregistered" // a stored destination that this process lacks, and does not judge
-	Finished   State = "finished"     // at its stop
-	Stalled    State = "stalled"      // getting nowhere for [Config.StallAfter]
-	Failed     State = "failed"       // stopped by a fatal error
+	Running      State = "running"      // a task of this process
+	Retrying     State = "retrying"     // a task whose last step met a passing fault
+	Standby      State = "standby"      // a task whose lease another replica holds
+	Elsewhere    State = "elsewhere"    // a task that this process has not heard from
+	CatchingUp   State = "catching_up"  // a destination that is behind
+	Live         State = "live"         // a destination that follows the head
+	Unregistered State = "unregistered" // a stored destination that this process lacks, and does not judge
+	Finished     State = "finished"     // at its stop
+	Stalled      State = "stalled"      // getting nowhere for [Config.StallAfter]
+	Failed       State = "failed"       // stopped by a fatal error
 )
 
 // Report returns what is known now. It reads the stored state at most once a second, and goes on
@@ -140,7 +140,7 @@ func (j *judge) chain(c *chain) Chain {
 		d := c.destinations[name]
 		id := cmp.Or(d.task, main)
 		moves[id] = append(moves[id], j.destination(c, name, d))
-		if !d.foreign() {
+		if !d.unregistered() {
 			own++
 			if d.atStop() {
 				stopped++
@@ -220,8 +220,8 @@ func (j *judge) destination(c *chain, name string, d *destination) Destination {
 	}
 
 	switch {
-	case d.foreign():
-		report.State = Foreign
+	case d.unregistered():
+		report.State = Unregistered
 	case d.failed || d.stored != nil && d.stored.Status == chainsink.StatusFailed && d.lastErr != nil:
 		report.State = Failed
 		j.problem("destination %s of chain %s has failed: %s", name, c.name, d.lastErr.Text)

@@ -55,7 +55,7 @@ func TestNetwork(t *testing.T) {
 	assert.Zero(t, node.Calls("getLedgers"))
 
 	node.Configure(func(c *st.Config) {
-		c.Intercept = func(st.Call) *st.Error { return &st.Error{Code: -32601, Message: "method not found"} }
+		c.Hook = func(st.Call) *st.Error { return &st.Error{Code: -32601, Message: "method not found"} }
 	})
 	_, err = source.Network(t.Context())
 	assert.ErrorContains(t, err, "not a Stellar RPC server")
@@ -137,7 +137,7 @@ func TestPagesShrink(t *testing.T) {
 		}
 		return nil
 	}
-	for want, config := range map[int]st.Config{200: {}, 7: {MaxLedgers: 7}, 25: {Intercept: slow}} {
+	for want, config := range map[int]st.Config{200: {}, 7: {MaxLedgers: 7}, 25: {Hook: slow}} {
 		source, node := serve(t, chain, config)
 		var calls int
 		for range 2 {

@@ -10,10 +10,10 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
-// Limits of [ReadSpec]. The public network accepts modules of up to 128 KiB.
+// Limits of [ParseSpec]. The public network accepts modules of up to 128 KiB.
 const (
-	MaxWASMBytes   = 2 << 20
-	MaxSpecEntries = 10_000
+	maxWASMBytes   = 2 << 20
+	maxSpecEntries = 10_000
 
 	// A struct's field nests about two levels of XDR for each level of its type.
 	maxSpecDepth = 200
@@ -27,11 +27,12 @@ const (
 // A Spec is the interface that a contract's code declares. Nothing checks it against the code.
 type Spec []xdr.ScSpecEntry
 
-// ReadSpec reads the spec of a WASM module, without compiling it. A module that has none gives an
-// empty spec. The network does not check the spec, so anyone can upload code that fails here.
-func ReadSpec(wasm []byte) (Spec, error) {
-	if len(wasm) > MaxWASMBytes {
-		return nil, fmt.Errorf("the module has %d bytes, and the limit is %d", len(wasm), MaxWASMBytes)
+// ParseSpec reads the spec of a WASM module, without compiling it. A module that has none gives an
+// empty spec, and one over 2 MiB or with over 10,000 entries is refused. The network does not check
+// the spec, so anyone can upload code that fails here.
+func ParseSpec(wasm []byte) (Spec, error) {
+	if len(wasm) > maxWASMBytes {
+		return nil, fmt.Errorf("the module has %d bytes, and the limit is %d", len(wasm), maxWASMBytes)
 	}
 	body, err := customSection(wasm, specSection)
 	if err != nil {
@@ -40,8 +41,8 @@ func ReadSpec(wasm []byte) (Spec, error) {
 	var spec Spec
 	options := xdr.DecodeOptions{MaxDepth: maxSpecDepth}
 	for reader := bytes.NewReader(body); reader.Len() > 0; {
-		if len(spec) == MaxSpecEntries {
-			return nil, fmt.Errorf("the spec has more than %d entries", MaxSpecEntries)
+		if len(spec) == maxSpecEntries {
+			return nil, fmt.Errorf("the spec has more than %d entries", maxSpecEntries)
 		}
 		var entry xdr.ScSpecEntry
 		options.MaxInputLen = reader.Len()

@@ -19,11 +19,11 @@ var balance = stellar.Function{
 	Outputs: []xdr.ScSpecType{xdr.ScSpecTypeScSpecTypeI128},
 }
 
-func TestReadSpec(t *testing.T) {
+func TestParseSpec(t *testing.T) {
 	t.Parallel()
 	const preamble, typeSection, otherCustom = 8, "\x01\x01\x00", "\x00\x05\x01x123"
 	name := stellar.Function{Name: "name"}
-	spec, err := stellar.ReadSpec(slices.Concat(
+	spec, err := stellar.ParseSpec(slices.Concat(
 		st.WASM(st.Spec(balance)), []byte(typeSection+otherCustom), st.WASM(st.Spec(name))[preamble:]))
 	require.NoError(t, err)
 	assert.True(t, spec.Has(balance))
@@ -31,12 +31,12 @@ func TestReadSpec(t *testing.T) {
 	assert.False(t, spec.Has(stellar.Function{Name: "balance", Inputs: balance.Inputs}))
 	assert.False(t, spec.Has(stellar.Function{Name: "balance", Inputs: balance.Outputs, Outputs: balance.Outputs}))
 
-	spec, err = stellar.ReadSpec(st.WASM(nil)[:preamble])
+	spec, err = stellar.ParseSpec(st.WASM(nil)[:preamble])
 	require.NoError(t, err)
 	assert.Empty(t, spec)
 }
 
-func TestReadSpecRefuses(t *testing.T) {
+func TestParseSpecRefuses(t *testing.T) {
 	t.Parallel()
 	module, bare := st.WASM(st.Spec(balance)), st.Spec(stellar.Function{Name: "f"})
 	const option = "\x00\x00\x03\xe8"
@@ -48,19 +48,19 @@ func TestReadSpecRefuses(t *testing.T) {
 		"entry 1 of the spec":     st.WASM(append(st.Spec(balance), 0, 0)),
 		"entry 0 of the spec":     st.WASM(append(slices.Clone(bare[:len(bare)-8]), "\x7f\xff\xff\xff"...)),
 		"maximum decoding depth":  st.WASM(nested),
-		"more than 10000 entries": st.WASM(bytes.Repeat(bare, stellar.MaxSpecEntries+1)),
-		"the limit is":            make([]byte, stellar.MaxWASMBytes+1),
+		"more than 10000 entries": st.WASM(bytes.Repeat(bare, 10_001)),
+		"the limit is":            make([]byte, 2<<20+1),
 	} {
-		_, err := stellar.ReadSpec(wasm)
+		_, err := stellar.ParseSpec(wasm)
 		assert.ErrorContains(t, err, want)
 	}
 }
 
 // A spec that is read must survive being written and read again.
-func FuzzReadSpec(f *testing.F) {
+func FuzzParseSpec(f *testing.F) {
 	f.Add(st.WASM(st.Spec(balance, stellar.Function{Name: "name"})))
 	f.Fuzz(func(t *testing.T, wasm []byte) {
-		spec, err := stellar.ReadSpec(wasm)
+		spec, err := stellar.ParseSpec(wasm)
 		if err != nil {
 			return
 		}
@@ -69,7 +69,7 @@ func FuzzReadSpec(f *testing.F) {
 			_, err := xdr.Marshal(&section, entry)
 			require.NoError(t, err)
 		}
-		again, err := stellar.ReadSpec(st.WASM(section.Bytes()))
+		again, err := stellar.ParseSpec(st.WASM(section.Bytes()))
 		require.NoError(t, err)
 		assert.Equal(t, spec, again)
 	})

@@ -63,7 +63,7 @@ func (x indexer) find(ledger *stellar.Ledger) (findings, error) {
 func (x indexer) examine(code []stellar.Code) (f findings) {
 	for _, c := range code {
 		// Anyone can upload a broken spec. Such code follows no protocol.
-		spec, err := stellar.ReadSpec(c.WASM)
+		spec, err := stellar.ParseSpec(c.WASM)
 		v := verdict{hash: c.Hash, ids: ids(x.known)}
 		for _, p := range x.known {
 			v.matches = append(v.matches, err == nil && p.matches(spec))

@@ -21,7 +21,7 @@ func (x indexer) liveIndex(start uint64) chainsink.Index[findings] {
 		Name:  x.cursor,
 		Start: start,
 		Stop:  x.to,
-		Feed: stellar.Ledgers(func(ledger *stellar.Ledger, rows []findings) ([]findings, error) {
+		Feed: stellar.Ledgers(func(_ context.Context, ledger *stellar.Ledger, rows []findings) ([]findings, error) {
 			f, err := x.find(ledger)
 			if !f.empty() {
 				rows = append(rows, f)

@@ -145,7 +145,7 @@ func TestCommands(t *testing.T) {
 	var hold atomic.Bool
 	hold.Store(true)
 	node.Configure(func(c *st.Config) {
-		c.MaxLedgers, c.Intercept = 10, func(call st.Call) *st.Error {
+		c.MaxLedgers, c.Hook = 10, func(call st.Call) *st.Error {
 			if from := call.Params.StartLedger; call.Method == "getLedgers" && from > 90 && from < 250 && hold.Load() {
 				return &st.Error{Code: -32603, Message: "not now"}
 			}

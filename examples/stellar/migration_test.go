@@ -160,11 +160,11 @@ func TestSetupClassifiesTheBacklog(t *testing.T) {
 
 	status := `SELECT classification_status FROM protocols ORDER BY id`
 	s.node.Configure(func(c *st.Config) {
-		c.Intercept = func(st.Call) *st.Error { return &st.Error{Code: -32603, Message: "down"} }
+		c.Hook = func(st.Call) *st.Error { return &st.Error{Code: -32603, Message: "down"} }
 	})
 	require.ErrorContains(t, s.setUp(t.Context()), "down")
 	assert.Equal(t, []string{"not_started", "failed"}, s.lines(t, status))
-	s.node.Configure(func(c *st.Config) { c.Intercept = nil })
+	s.node.Configure(func(c *st.Config) { c.Hook = nil })
 	require.NoError(t, s.setUp(t.Context()))
 	assert.Equal(t, []string{"not_started", "success"}, s.lines(t, status))
 

@@ -41,7 +41,7 @@ type candidates[R any] struct {
 }
 
 func (p projection[R]) index(x indexer, m migration) chainsink.Registration {
-	decode := func(ledger *stellar.Ledger, events []stellar.Event, all []candidates[R]) (_ []candidates[R], err error) {
+	decode := func(_ context.Context, ledger *stellar.Ledger, events []stellar.Event, all []candidates[R]) (_ []candidates[R], err error) {
 		var c candidates[R]
 		for _, event := range events {
 			if row, ok := p.decode(event); ok {
@@ -78,7 +78,7 @@ func (p projection[R]) index(x indexer, m migration) chainsink.Registration {
 		Start:       m.start,
 		Stop:        x.to,
 		DependsOn:   []string{x.cursor},
-		Feed:        stellar.NewFeed(stellar.Filter{Names: p.events, NoAssets: true}, decode),
+		Feed:        stellar.LedgerEvents(stellar.Filter{Names: p.events, NoAssets: true}, decode),
 		Prepare:     prepare,
 		Destination: chainsink.InsertFunc[candidates[R]](insert),
 		Undo:        p.undo,

@@ -30,7 +30,7 @@ func TestRealSpecs(t *testing.T) {
 		"token/openzeppelin": {"SEP41"}, "token/soroban-example": {"SEP41"}, "token/soroswap-pool": {"SEP41"},
 		"other/increment": {"COUNTER"}, "other/blend-pool": nil, "other/soroswap-router": nil,
 	} {
-		spec, err := stellar.ReadSpec(realModule(t, name))
+		spec, err := stellar.ParseSpec(realModule(t, name))
 		require.NoError(t, err)
 		assert.Equal(t, want, ids(slices.DeleteFunc(slices.Clone(protocols), func(p protocol) bool { return !p.matches(spec) })), name)
 	}
@@ -41,7 +41,7 @@ func TestEveryTokenFunctionIsRequired(t *testing.T) {
 	for i, f := range tokenFunctions {
 		functions := slices.Clone(tokenFunctions)
 		functions[i].Inputs = append(types{u32}, f.Inputs...)
-		spec, err := stellar.ReadSpec(st.WASM(st.Spec(functions...)))
+		spec, err := stellar.ParseSpec(st.WASM(st.Spec(functions...)))
 		require.NoError(t, err)
 		assert.False(t, isToken(spec), f.Name)
 	}

@@ -26,7 +26,7 @@ func newIndex(from uint64, to *uint64) chainsink.Index[*block] {
 	x := indexer{&schedule.Pool{Workers: runtime.GOMAXPROCS(0) + 1}}
 	return chainsink.Index[*block]{
 		Name: "utxo", Start: from, Stop: to,
-		Feed:        bitcoin.Feed(x.decode),
+		Feed:        bitcoin.Blocks(x.decode),
 		Destination: chainsink.InsertFunc[*block](x.insert),
 		Undo: chainsink.Tables{
 			chainsink.Rows{Table: "utxo_blocks", Height: "height"},

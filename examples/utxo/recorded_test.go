@@ -89,7 +89,7 @@ func TestFeesOfBlock866342(t *testing.T) {
 // indexAlone indexes one block on top of the outputs that it spends, which are in the order of its
 // inputs. It returns its transactions, those with a parent in the block, and its fees.
 func indexAlone(t *testing.T, height uint64, raw []byte, spent []*wire.TxOut) string {
-	decoded, err := bitcoin.Decode(raw, btc, &chaincfg.MainNetParams)
+	decoded, err := bitcoin.ParseBlock(raw, btc, &chaincfg.MainNetParams)
 	require.NoError(t, err)
 	inBlock := map[[32]byte]bool{}
 	var earlier []input

@@ -23,8 +23,8 @@ type Config struct {
 	Stale bool
 	// MaxLedgers is the highest limit that getLedgers takes. Default: 200.
 	MaxLedgers int
-	// Intercept is called before each call is answered, and may block. An error is sent instead.
-	Intercept func(Call) *Error
+	// Hook is called before each call is answered, and may block. An error is sent instead.
+	Hook func(Call) *Error
 }
 
 // A Call is a request to a [Node].
@@ -121,8 +121,8 @@ func (n *Node) answer(call Call) (object, *Error) {
 	config := n.config
 	n.calls[call.Method]++
 	n.mu.Unlock()
-	if config.Intercept != nil {
-		if refusal := config.Intercept(call); refusal != nil {
+	if config.Hook != nil {
+		if refusal := config.Hook(call); refusal != nil {
 			return nil, refusal
 		}
 	}
