@@ -60,7 +60,9 @@ func (s *Source) Call(ctx context.Context, calls []Call) error {
 	if len(calls) == 0 {
 		return nil
 	}
-	if _, err := read(ctx, s, func(r *reader) (struct{}, error) { return struct{}{}, r.call(ctx, distinct) }); err != nil {
+	if _, err := read(ctx, s, func(r *reader) (struct{}, error) {
+		return struct{}{}, needMethods(ctx, func() error { return r.call(ctx, distinct) })
+	}); err != nil {
 		return passing(err)
 	}
 	for i := range calls {
@@ -104,7 +106,7 @@ func (r *reader) call(ctx context.Context, pending []*Call) error {
 				empty = append(empty, call)
 			case call.takeRevert(err):
 			case causeOf(err) == causeUnsupported:
-				return chainsink.Permanent(err)
+				return err
 			case try+1 < fewTries || try+1 < manyTries && causeOf(err) == causeLag:
 				again = append(again, call)
 			case findIn(err, noState) != nil:
@@ -150,18 +152,30 @@ func stateCall(method string, subject any, block common.Hash, into *[]byte) json
 }
 
 var (
-	// evmFailure matches how geth, reth, anvil, Erigon, Nethermind and Besu say that the EVM stopped.
-	evmFailure = regexp.MustCompile(`\brevert(ed)?\b|out ?of ?gas|invalid ?(opcode|jump|fe ?opcode)|opcode ?not ?found|bad ?(instruction|jump)|` +
-		`stack ?(underflow|overflow|limit)|return data out of bounds|out ?of ?offset|gas uint64 overflow`)
-	revertData = regexp.MustCompile(`0x(?:[0-9a-fA-F]{2})*`)
+	// evmFrame matches the openings that are kept for a failure in the EVM, whatever follows: the
+	// usual one, then those of older Nethermind, reth and Besu.
+	evmFrame = regexp.MustCompile(`^(execution reverted|vm execution error|evm error|` +
+		`transaction processing could not be completed due to an exception)`)
+	// evmFailure matches the rest. The verb "revert" is not enough: reth uses it of its own state.
+	evmFailure = regexp.MustCompile(`(execution|transaction) reverted|(^|: )revert(ed)?\b|revert reason|out ?of ?gas|` +
+		`invalid ?(opcode|instruction|jump|fe ?opcode)|bad ?(instruction|jump)|stack ?(underflow|limit reached)|` +
+		`return data out of bounds|gas uint64 overflow|max call depth exceeded|write protection|^precompile .*error|` +
+		`memory limit exceeded during memory expansion`)
+	// revertData matches data that is only the output. Older Nethermind may put a reason there instead.
+	revertData = regexp.MustCompile(`(?:^(?:[Rr]evert(?:ed)?:? )?|"data":")(0x(?:[0-9a-fA-F]{2})*)(?:$|")`)
 )
 
 // takeRevert reports whether an error is the contract's doing, and makes it the result if so.
 func (c *Call) takeRevert(err error) bool {
 	const codeReverted = 3
 	refusal, ok := errors.AsType[*jsonrpc.Error](err)
-	if c.Reverted = ok && (refusal.Code == codeReverted || evmFailure.MatchString(refusal.Text())); c.Reverted {
-		c.Output = common.FromHex(revertData.FindString(refusal.Data))
+	if !ok {
+		return false
+	}
+	text := refusal.Text()
+	c.Reverted = refusal.Code == codeReverted || evmFrame.MatchString(text) || evmFailure.MatchString(text) && !noState.MatchString(text)
+	if data := revertData.FindStringSubmatch(refusal.Data); c.Reverted && data != nil {
+		c.Output = common.FromHex(data[1])
 	}
 	return c.Reverted
 }

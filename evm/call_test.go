@@ -89,6 +89,91 @@ func TestWhichAnswersAreValues(t *testing.T) {
 	}
 }
 
+// The calls name a caller, so that only the node's words decide.
+func TestHowNodesWordAFailedCall(t *testing.T) {
+	t.Parallel()
+	const besuHalt, fault = "Transaction processing could not be completed due to an exception", "fault"
+	for _, c := range []struct {
+		node          string
+		code          int
+		message, data string
+		want          string // the output, or fault
+	}{
+		{"reth", 3, "execution reverted: no", "0x08c379a0", "0x08c379a0"},
+		{"reth", -32003, "EVM error: InvalidFEOpcode", "", "0x"},
+		{"reth", -32003, "EVM error: PrecompileError", "", "0x"},
+		{"reth", -32003, "out of gas: gas required exceeds: 50000000", "", "0x"},
+		{"reth", -32003, "out of memory: memory limit exceeded during memory expansion", "", "0x"},
+		{"reth", -32603, "Revm error: database is closed", "", fault},
+		{"reth", -32603, "insufficient changesets to revert to block #5. Available changeset range: 7..=9", "", fault},
+		{"reth", -32603, "state at block #5 is not available, block has not been executed yet (latest executed: #4)", "", fault},
+		{"reth", -32000, "execution aborted (timeout = 5s)", "", fault},
+		{"Erigon", -32000, "execution reverted", "", "0x"},
+		{"Erigon", -32000, "invalid opcode: INVALID", "", "0x"},
+		{"Erigon", -32000, "stack limit reached 1024 (1023)", "", "0x"},
+		{"Erigon", -32000, "call returned result on length 100064 exceeding --rpc.returndata.limit 100000", "", fault},
+		{"Nethermind", -32000, "execution reverted", "0xf4f28e99", "0xf4f28e99"},
+		{"Nethermind", -32000, "invalid instruction", "", "0x"},
+		{"Nethermind", -32003, "max call depth exceeded", "", "0x"},
+		{"Nethermind", -32015, "VM execution error.", "Reverted 0x7a933234", "0x7a933234"},
+		{"Nethermind", -32015, "VM execution error.", "revert: account 0xabcd is missing a role", "0x"},
+		{"Nethermind", -32015, "VM execution error.", "Auction: block not found", "0x"},
+		{"Nethermind", -32015, "VM execution error.", "AccessViolation", "0x"},
+		{"Nethermind", -32002, "No state available for block 5", "", fault},
+		{"Besu", 3, "Execution reverted (no)", "0x08c379a0", "0x08c379a0"},
+		{"Besu", -32000, besuHalt + " (Out of stack)", "", "0x"},
+		{"Besu", -32000, besuHalt + " (Address out of range)", "", "0x"},
+		{"Besu", -32000, "World state unavailable", "", fault},
+		{"Besu", -32603, "Internal error", "", fault},
+	} {
+		t.Run(c.node+" "+c.message+" "+c.data, func(t *testing.T) {
+			t.Parallel()
+			chain := newChain(1, 1)
+			_, source := serve(t, chain, evmtest.Config{Hook: onCall(func(*common.Address, common.Hash) *evmtest.Reply {
+				return &evmtest.Reply{Error: &evmtest.Error{Code: c.code, Message: c.message, Data: c.data}}
+			})})
+			calls := callAt(chain.Head())
+			calls[0].From = otherToken
+			err := source.Call(t.Context(), calls)
+			if c.want == fault {
+				require.Error(t, err)
+				assert.False(t, chainsink.IsPermanent(err), err)
+				return
+			}
+			require.NoError(t, err)
+			assert.True(t, calls[0].Reverted)
+			assert.Equal(t, c.want, hexutil.Encode(calls[0].Output))
+		})
+	}
+}
+
+func TestAMissingMethodIsFinalOnlyIfItStaysMissing(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		refusal *evmtest.Reply
+		times   int64
+		final   bool
+	}{
+		{refuse(-32601, "the method eth_call does not exist/is not available"), 1000, true},
+		{refuse(-32604, "Method not enabled"), 1000, true},
+		{refuse(-32600, "The method 'eth_call' is found but the namespace 'Eth' is disabled for this URL."), 1000, true},
+		{refuse(-32601, "Method not found"), 2, false},
+		{refuse(-32000, "method eth_call failed: the backend is not available"), 1000, false},
+	} {
+		chain := newChain(1, 1)
+		var asked atomic.Int64
+		_, source := serve(t, chain, evmtest.Config{Hook: onCall(func(*common.Address, common.Hash) *evmtest.Reply {
+			if asked.Add(1) <= c.times {
+				return c.refusal
+			}
+			return returning(7)
+		})})
+		err := source.Call(t.Context(), callAt(chain.Head()))
+		assert.Equal(t, c.final, chainsink.IsPermanent(err), c.refusal.Error.Message)
+		assert.Equal(t, c.times == 2, err == nil, c.refusal.Error.Message)
+	}
+}
+
 func TestCallsAreBatchedAndEqualOnesMadeOnce(t *testing.T) {
 	t.Parallel()
 	chain := newChain(1, 1)

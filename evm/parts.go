@@ -36,7 +36,8 @@ func (l *Log) Header() *Header { return l.parts.getHeader() }
 // made may have none.
 func (l *Log) Transaction() *Transaction { return l.parts.getTransaction(l.TxHash) }
 
-// Receipt returns the receipt of the log's transaction, if [Parts] asked for it and it has one.
+// Receipt returns the receipt of the log's transaction, if [Parts] asked for it. A log that the
+// chain itself made may have none.
 func (l *Log) Receipt() *Receipt { return l.parts.getReceipt(l.TxHash) }
 
 // blockParts is what a block's logs, transactions and traces lead to. A nil one has nothing.
@@ -177,7 +178,7 @@ func (l *loader) complete(ctx context.Context, span *chainsink.Span[Block]) erro
 		searches = append(searches, search)
 		block.Data.link(&blockParts{header: block.Data.Header, receipts: search.found, chainID: l.chainID.Load()})
 	}
-	return l.loadReceipts(ctx, span.Range, searches)
+	return needMethods(ctx, func() error { return l.loadReceipts(ctx, span.Range, searches) })
 }
 
 // link points everything in the block at parts, and indexes its transactions there.
@@ -216,7 +217,7 @@ func (l *loader) loadBodies(ctx context.Context, span *chainsink.Span[Block]) er
 }
 
 // noState matches the refusals of a node that lacks the state of a block.
-var noState = regexp.MustCompile(`missing trie node|historical state|state (\S+ )?(is )?(not available|unavailable|pruned)|no state available`)
+var noState = regexp.MustCompile(`missing trie node|historical state|state (\S+ )?(is )?(not available|unavailable|pruned)|no state (available|found)`)
 
 // loadTraces asks with trace_block, and with callTracer for the blocks that this fails for.
 func (l *loader) loadTraces(ctx context.Context, span *chainsink.Span[Block]) error {
@@ -250,7 +251,7 @@ func (l *loader) loadTraces(ctx context.Context, span *chainsink.Span[Block]) er
 		l.noFlatTraces.note()
 	}
 	if causeOf(err) == causeUnsupported {
-		if l.noFlatTraces.recent() {
+		if flatErr == nil || causeOf(flatErr) == causeUnsupported {
 			return chainsink.Permanent(fmt.Errorf("traces need a node that serves trace_block or debug_traceBlockByHash: %w", err))
 		}
 		err = flatErr

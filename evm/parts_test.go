@@ -57,6 +57,9 @@ func editing(t *testing.T, chain *evmtest.Chain, edits map[string]func(any) any)
 
 func null(any) any { return nil }
 
+// hole takes out a list's first element.
+func hole(list any) any { return append([]any{nil}, list.([]any)[1:]...) }
+
 // setFirst sets a field in a list's first element.
 func setFirst(field string, value any) func(any) any {
 	return func(list any) any {
@@ -96,7 +99,6 @@ func TestFaultyReceiptsAndTraces(t *testing.T) {
 	t.Parallel()
 	type edits = map[string]func(any) any
 	lists, singles, flat, trees := evmtest.BlockReceipts, evmtest.TransactionReceipt, evmtest.TraceBlock, evmtest.CallTracer
-	hole := func(list any) any { return append([]any{nil}, list.([]any)[1:]...) }
 	twice := func(list any) any { return slices.Repeat(list.([]any), 2) }
 	empty := func(any) any { return []any{} }
 	elsewhere := setFirst("blockHash", common.Hash{1})
@@ -110,7 +112,10 @@ func TestFaultyReceiptsAndTraces(t *testing.T) {
 		"a null among receipts":         {methods: allMethods, edits: edits{lists: hole}},
 		"a null list":                   {methods: allMethods, edits: edits{lists: null}},
 		"duplicates":                    {methods: allMethods, edits: edits{lists: twice, flat: twice}},
-		"no receipts yet":               {allMethods, edits{lists: empty, singles: null}, "has no receipts"},
+		"no receipts yet":               {allMethods, edits{lists: empty, singles: null}, "has no receipt of transaction"},
+		"a hole that stays":             {allMethods, edits{lists: hole, singles: null}, "has no receipt of transaction"},
+		"a hole, and only lists":        {[]string{lists, flat}, edits{lists: hole}, "has no receipt of transaction"},
+		"no way to get receipts":        {[]string{flat}, nil, "is not served"},
 		"receipts of another block":     {allMethods, edits{lists: elsewhere}, "has a receipt of block"},
 		"no trace_block":                {methods: []string{lists, trees}},
 		"no tracer":                     {[]string{lists}, nil, "traces need a node"},
@@ -130,7 +135,7 @@ func TestFaultyReceiptsAndTraces(t *testing.T) {
 				blocks, err := loadBlocks(t.Context(), source, chain, linked, evm.Filter{Traces: anyCall, With: evm.Parts{Receipt: true}})
 				if c.failure != "" {
 					require.ErrorContains(t, err, c.failure)
-					assert.Equal(t, name == "no tracer", chainsink.IsPermanent(err))
+					assert.Equal(t, name == "no tracer" || name == "no way to get receipts", chainsink.IsPermanent(err))
 					return
 				}
 				require.NoError(t, err)
@@ -161,6 +166,66 @@ func TestAHoleThatPassesLosesNoReceipt(t *testing.T) {
 	blocks, err := loadBlocks(t.Context(), source, chain, false, evm.Filter{Transactions: anyCall, With: evm.Parts{Receipt: true}})
 	require.NoError(t, err)
 	assert.NotNil(t, blocks[0].Data.Transactions[0].Receipt())
+}
+
+func TestALogsReceiptComesFromTheNodeThatHasIt(t *testing.T) {
+	t.Parallel()
+	bothWays(t, func(t *testing.T, linked bool) {
+		chain := busyChain(1, 6)
+		faulty, source := serve(t, chain, evmtest.Config{Hook: editing(t, chain, map[string]func(any) any{
+			evmtest.BlockReceipts: hole, evmtest.TransactionReceipt: null,
+		})})
+		filter := evm.Filter{Logs: []evm.LogFilter{ofToken}, With: evm.Parts{Receipt: true}}
+		_, err := loadBlocks(t.Context(), source, chain, linked, filter)
+		require.ErrorContains(t, err, "has no receipt of transaction")
+
+		healthy := evmtest.Start(t, chain, evmtest.Config{Methods: allMethods})
+		blocks, err := loadBlocks(t.Context(), connect(t, chainsink.RPC{URLs: []string{faulty.URL, healthy.URL}}), chain, linked, filter)
+		require.NoError(t, err)
+		assert.NotNil(t, blocks[0].Data.Logs[0].Receipt())
+	})
+}
+
+func TestOnlyATransactionThatNeverRanLacksAReceipt(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		chainID               uint64
+		nextNonce, otherNonce string
+		accepted              bool
+	}{
+		"nonce unused":          {25, "0x7", "0x6", true},
+		"nonce used by another": {25, "0x8", "0x7", true},
+		"nonce used":            {25, "0x8", "0x6", false},
+		"not on Cronos":         {1, "0x7", "0x6", false},
+	} {
+		chain := evmtest.NewChain(evmtest.ChainConfig{ID: c.chainID})
+		chain.Mine(transfer(token, 1), transfer(token, 2))
+		setNonces := func(block any) any {
+			for i, item := range block.(map[string]any)["transactions"].([]any) {
+				if tx, full := item.(map[string]any); full {
+					tx["from"], tx["nonce"] = token, []string{"0x7", c.otherNonce}[i]
+				}
+			}
+			return block
+		}
+		edit := editing(t, chain, map[string]func(any) any{
+			"eth_getBlockByNumber": setNonces, "eth_getBlockByHash": setNonces, evmtest.BlockReceipts: hole, evmtest.TransactionReceipt: null,
+		})
+		_, source := serve(t, chain, evmtest.Config{Hook: func(call evmtest.Call) *evmtest.Reply {
+			if call.Method == "eth_getTransactionCount" {
+				return &evmtest.Reply{Result: c.nextNonce}
+			}
+			return edit(call)
+		}})
+		blocks, err := loadBlocks(t.Context(), source, chain, false, evm.Filter{Transactions: anyCall, With: evm.Parts{Receipt: true}})
+		if !c.accepted {
+			assert.ErrorContains(t, err, "has no receipt of transaction", name)
+			continue
+		}
+		require.NoError(t, err, name)
+		assert.Nil(t, blocks[0].Data.Transactions[0].Receipt(), name)
+		assert.NotNil(t, blocks[0].Data.Transactions[1].Receipt(), name)
+	}
 }
 
 func TestAStateSyncNeedsNoTraceOrReceipt(t *testing.T) {

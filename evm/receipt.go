@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/holiman/uint256"
 	"github.com/valyala/fastjson"
 
@@ -143,7 +144,14 @@ func (l *loader) loadReceipts(ctx context.Context, r chainsink.Range, searches [
 			return err
 		}
 	}
-	if err := l.receiptsSingly(ctx, r, manyTries, open(nil)); err != nil {
+	singly := func(tries int, searches []*receiptsOf) error {
+		err := l.receiptsSingly(ctx, r, tries, searches)
+		if causeOf(err) == causeUnsupported && !l.noReceiptLists.recent() {
+			return nil // The lists may yet bring them.
+		}
+		return err
+	}
+	if err := singly(manyTries, open(nil)); err != nil {
 		return err
 	}
 
@@ -153,14 +161,61 @@ func (l *loader) loadReceipts(ctx context.Context, r chainsink.Range, searches [
 		}
 	}
 
-	// On some chains a transaction can have no receipt. That is believed only of a node that has
-	// shown others of its block and, where it might be catching up, only after many more tries.
 	for _, s := range open(nil) {
-		if len(s.found) == 0 || s.stray != nil && !s.listed {
-			return cmp.Or(s.stray, fmt.Errorf("%s has no receipts for block %d: %w", l.endpoint, s.block.Height, chainsink.ErrNotReached))
+		if err := l.excuse(ctx, s); err != nil {
+			return err
 		}
 	}
-	return l.receiptsSingly(ctx, r, waryAnswers, open(func(s *receiptsOf) bool { return !s.listed || l.request.Linked }))
+	// A node might be catching up, so it gets many more tries.
+	return singly(waryAnswers, open(func(s *receiptsOf) bool { return !s.listed || l.request.Linked }))
+}
+
+// excuse returns an error unless the block can lack the receipts that are still missing. Those of the
+// chain's own transactions stay missing, and are believed only of a node that has shown others.
+func (l *loader) excuse(ctx context.Context, s *receiptsOf) error {
+	if l.needs.bodies[s.block.Hash].transactions == nil {
+		if err := l.do(ctx, manyTries, l.needs.keepBody(headerByHash(s.block.Hash, new(header)), true)); err != nil {
+			return err
+		}
+	}
+	transactions := l.needs.bodies[s.block.Hash].transactions
+	for i := range transactions {
+		tx := &transactions[i]
+		at := slices.Index(s.missing, tx.Hash)
+		if at < 0 || tx.fromSystem() {
+			continue
+		}
+		if skipped, err := l.neverRan(ctx, s, tx, transactions); err != nil {
+			return err
+		} else if !skipped {
+			return cmp.Or(s.stray, fmt.Errorf("%s has no receipt of transaction %s in block %d: %w",
+				l.endpoint, tx.Hash, s.block.Height, chainsink.ErrNotReached))
+		}
+		s.missing = slices.Delete(s.missing, at, at+1)
+	}
+	if len(s.missing) > 0 && (len(s.found) == 0 || s.stray != nil && !s.listed) {
+		return cmp.Or(s.stray, fmt.Errorf("%s has no receipts for block %d: %w", l.endpoint, s.block.Height, chainsink.ErrNotReached))
+	}
+	return nil
+}
+
+// neverRan reports whether tx is one of those that early Cronos blocks list but did not run. Its
+// nonce is then unused after the block, or was used by another transaction of the block.
+func (l *loader) neverRan(ctx context.Context, s *receiptsOf, tx *Transaction, all []Transaction) (bool, error) {
+	const cronos = 25
+	if l.chainID.Load() != cronos {
+		return false, nil
+	}
+	for i := range all {
+		if receipt := s.found[all[i].Hash]; all[i].From == tx.From && all[i].Nonce == tx.Nonce && receipt != nil && receipt.Status == StatusSucceeded {
+			return true, nil
+		}
+	}
+	var next uint64
+	call := quantityCall("eth_getTransactionCount", &next)
+	call.Params = []any{tx.From, hexutil.Uint64(s.block.Height)}
+	err := l.do(ctx, manyTries, call)
+	return next <= tx.Nonce, err
 }
 
 // refused reports whether the node turned a call down for a reason that another method may not share.

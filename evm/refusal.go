@@ -1,7 +1,9 @@
 package evm
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -37,8 +39,9 @@ var causes = []struct {
 	{causePruned, regexp.MustCompile(`pruned|due to pruning|lookbacks of more than|lowest height is`)},
 	{causeLag, regexp.MustCompile(`beyond current head|invalid block range params|not yet available|after last accepted block|` +
 		`unknown block|(header|block|hash)( [^ ]+)? not found|unfinalized data|invalid block height|future epoch|` +
-		`greater than (the )?(latest|current|head)|indexing is in progress`)},
-	{causeUnsupported, regexp.MustCompile(`method .*(not exist|not available|not found|not supported|not allowed)|unsupported method`)},
+		`greater than (the )?(latest|current|head)|indexing is in progress|not been executed yet|^(0x)?[0-9a-f]+ could not be found`)},
+	{causeUnsupported, regexp.MustCompile(`method( \S+)? (does |is )?not (exist|available|found|supported|allowed|enabled)|` +
+		`unsupported method|(namespace \S+|containing module) is disabled`)},
 	{causeTerms, regexp.MustCompile(`max addresses|max topics|less number of address|contains \d+ filters|too many (addresses|topics)`)},
 	{causeResults, regexp.MustCompile(`max results|more than [\d,]+ (results|logs)|too many (logs|events|results)|` +
 		`response (size|is too|too)|logs matched by query`)},
@@ -79,6 +82,20 @@ func causeOf(err error) cause {
 		}
 	}
 	return causeUnknown
+}
+
+// needMethods runs work, and makes it final that the endpoint lacks a method. That takes many
+// refusals in a row, since it may be only one backend of a balancer that lacks it.
+func needMethods(ctx context.Context, work func() error) (err error) {
+	for try := range manyTries {
+		if err := pause(ctx, try); err != nil {
+			return err
+		}
+		if err = work(); causeOf(err) != causeUnsupported {
+			return err
+		}
+	}
+	return chainsink.Permanent(fmt.Errorf("a method that is needed is not served: enable it, or use another node: %w", err))
 }
 
 // concernsCall reports whether a refusal that stands for a whole batch is about one of its calls.
