@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -200,7 +202,8 @@ func (t *Timers) flush(ctx context.Context, tx pgx.Tx) error {
 	var removed, keys [][]byte
 	var byTime []bool
 	var due []int64
-	for key := range t.changed {
+	// In the order of the key's index, each of its pages is visited once.
+	for _, key := range slices.Sorted(maps.Keys(t.changed)) {
 		if tm, ok := t.armed[key]; ok {
 			keys, byTime, due = append(keys, []byte(key)), append(byTime, tm.byTime), append(due, tm.due)
 		} else {

@@ -1,7 +1,6 @@
 package evm
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -18,6 +17,7 @@ import (
 // logParser reads logs straight from their text, with no allocation for each.
 type logParser struct {
 	rawjson.Cursor
+	shape rawjson.Shape
 
 	topics slab[common.Hash]
 	data   slab[byte]
@@ -60,18 +60,21 @@ func (p *logParser) read(log *Log) (removed bool, err error) {
 		return false, malformed("log", requiredFields[0])
 	}
 	found := 0 // a bit for each of requiredFields
-	for name, more := p.Field(); more; name, more = p.Field() {
-		ok := true
+	for i := 0; ; i++ {
+		name, ok := p.FieldOf(&p.shape, i)
+		if !ok {
+			break
+		}
 		switch string(name) {
 		case "address":
 			found |= 1 << 0
-			ok = p.address.parse(log.Address[:], p.Value())
+			ok = p.readRepeated(log.Address[:], &p.address)
 		case "blockNumber":
 			found |= 1 << 1
 			log.BlockNumber, ok = quantityOf(p.Value())
 		case "blockHash":
 			found |= 1 << 2
-			ok = p.blockHash.parse(log.BlockHash[:], p.Value()) && log.BlockHash != common.Hash{}
+			ok = p.readRepeated(log.BlockHash[:], &p.blockHash) && log.BlockHash != common.Hash{}
 		case "logIndex":
 			found |= 1 << 3
 			log.Index, ok = quantityOf(p.Value())
@@ -119,16 +122,56 @@ func (p *logParser) readTopics() (_ []common.Hash, ok bool) {
 	read, ok := make([]common.Hash, 0, maxTopics), true
 	for p.Item() {
 		var topic common.Hash
-		if value := p.Value(); len(read) == 0 {
-			ok = p.signature.parse(topic[:], value) && ok
+		if len(read) == 0 {
+			ok = p.readRepeated(topic[:], &p.signature) && ok
 		} else {
-			ok = fixedOf(topic[:], value) && ok
+			ok = fixedOf(topic[:], p.Value()) && ok
 		}
 		if ok {
 			read = append(read, topic)
 		}
 	}
 	return append(p.topics.take(len(read))[:0], read...), ok
+}
+
+// repeated is a field that is mostly the same as in the log before.
+type repeated struct {
+	text  []byte
+	value common.Hash
+}
+
+// readRepeated fills dst from a hex string of exactly that size, with no decoding for a repeat.
+func (p *logParser) readRepeated(dst []byte, last *repeated) bool {
+	if !p.Skip(last.text) {
+		if last.text = p.Value(); !fixedOf(last.value[:len(dst)], last.text) {
+			last.text = nil
+			return false
+		}
+	}
+	copy(dst, last.value[:])
+	return true
+}
+
+// parseReceiptLogs reads the logs in the result of eth_getBlockReceipts, and counts its receipts.
+func parseReceiptLogs(v *fastjson.Value) (logs []Log, receipts int, err error) {
+	if v.Type() == fastjson.TypeNull {
+		return nil, 0, chainsink.ErrNotReached
+	}
+	list, err := v.Array()
+	if err != nil {
+		return nil, 0, errors.New("the node sent receipts that are not a list")
+	}
+	var lists [][]Log
+	for _, receipt := range list {
+		if own := receipt.Get("logs"); own != nil {
+			logs, err := parseLogs(own.MarshalTo(nil))
+			if err != nil {
+				return nil, 0, err
+			}
+			lists = append(lists, logs)
+		}
+	}
+	return slices.Concat(lists...), len(lists), nil
 }
 
 // The rest read the text of one JSON value.
@@ -154,44 +197,4 @@ func quantityOf(value []byte) (uint64, bool) {
 	}
 	n, err := strconv.ParseUint(string(value), 10, 64)
 	return n, err == nil
-}
-
-// repeated is a field that is mostly the same as in the log before.
-type repeated struct {
-	text  []byte
-	value common.Hash
-}
-
-// parse is fixedOf, with no decoding for a repeat.
-func (r *repeated) parse(dst, value []byte) bool {
-	if r.text == nil || !bytes.Equal(value, r.text) {
-		if r.text = nil; !fixedOf(r.value[:len(dst)], value) {
-			return false
-		}
-		r.text = value
-	}
-	copy(dst, r.value[:])
-	return true
-}
-
-// parseReceiptLogs reads the logs in the result of eth_getBlockReceipts, and counts its receipts.
-func parseReceiptLogs(v *fastjson.Value) (logs []Log, receipts int, err error) {
-	if v.Type() == fastjson.TypeNull {
-		return nil, 0, chainsink.ErrNotReached
-	}
-	list, err := v.Array()
-	if err != nil {
-		return nil, 0, errors.New("the node sent receipts that are not a list")
-	}
-	var lists [][]Log
-	for _, receipt := range list {
-		if own := receipt.Get("logs"); own != nil {
-			logs, err := parseLogs(own.MarshalTo(nil))
-			if err != nil {
-				return nil, 0, err
-			}
-			lists = append(lists, logs)
-		}
-	}
-	return slices.Concat(lists...), len(lists), nil
 }

@@ -84,6 +84,33 @@ func (c *Cursor) Field() (name []byte, ok bool) {
 	return name[1 : len(name)-1], true
 }
 
+// A Shape is how the objects of one text have spelled their fields so far. Those of a list mostly
+// agree, and comparing is quicker than reading.
+type Shape []struct{ lead, name []byte }
+
+// FieldOf is [Cursor.Field] for an object's field i, counted from 0.
+func (c *Cursor) FieldOf(shape *Shape, i int) (name []byte, ok bool) {
+	const maxFields = 32
+	if i < len(*shape) && c.Skip((*shape)[i].lead) {
+		c.fresh = false
+		return (*shape)[i].name, true
+	}
+	start := c.at
+	if name, ok = c.Field(); ok && i < maxFields {
+		*shape = append((*shape)[:i], struct{ lead, name []byte }{c.text[start:c.at], name})
+	}
+	return name, ok
+}
+
+// Skip passes the given text if that comes next. It must be a string that the cursor has read before.
+func (c *Cursor) Skip(text []byte) bool {
+	if len(text) == 0 || !bytes.HasPrefix(c.text[c.at:], text) {
+		return false
+	}
+	c.at += len(text)
+	return true
+}
+
 func (c *Cursor) member(closing byte) bool {
 	fresh := c.fresh
 	c.fresh = false

@@ -10,22 +10,26 @@ import (
 	"github.com/chainsink/chainsink/internal/rawjson"
 )
 
-// rewrite writes the next value again, entering as many levels of it as depth says.
-func rewrite(c *rawjson.Cursor, depth int, out *bytes.Buffer) (valid bool) {
+// rewrite writes the next value again, entering as many levels of it as there are shapes.
+func rewrite(c *rawjson.Cursor, shapes []rawjson.Shape, out *bytes.Buffer) (valid bool) {
 	valid, comma := true, ""
 	switch {
-	case depth > 0 && c.EnterList():
+	case len(shapes) > 0 && c.EnterList():
 		for out.WriteString("["); c.Item(); comma = "," {
 			out.WriteString(comma)
-			valid = rewrite(c, depth-1, out) && valid
+			valid = rewrite(c, shapes[1:], out) && valid
 		}
 		out.WriteString("]")
-	case depth > 0 && c.EnterObject():
+	case len(shapes) > 0 && c.EnterObject():
 		out.WriteString("{")
-		for name, ok := c.Field(); ok; name, ok = c.Field() {
+		for i := 0; ; i++ {
+			name, ok := c.FieldOf(&shapes[0], i)
+			if !ok {
+				break
+			}
 			quoted := `"` + string(name) + `"`
 			out.WriteString(comma + quoted + ":")
-			valid, comma = rewrite(c, depth-1, out) && json.Valid([]byte(quoted)) && valid, ","
+			valid, comma = rewrite(c, shapes[1:], out) && json.Valid([]byte(quoted)) && valid, ","
 		}
 		out.WriteString("}")
 	default:
@@ -40,6 +44,7 @@ func FuzzCursor(f *testing.F) {
 		` [{"result" : [{"a":"]},{[[","b":[{},{}]},[]],"id":2},` + "\r\n\t" + `{"id":-3.5e+2,"error":{"a":"\"}\\"}},null] `,
 		`{"a\"":["\\","\"]","\\\"[",true]}`, `[[],{},""]`, `"\\"`, `7`, ``, `[`, `{`, `[1,]`, `[,1]`, `[1 2]`, `[1}`, `{"a":1]`, `{"a"}`,
 		`{"a":}`, `{1:2}`, `{"a":1,}`, `[[1]`, `["a]`, `["\`, `["\]"]`, `[tru]`, `[]]`, `{} {}`, "[]\x00", `[[] []]`, `[{} 1]`,
+		`[{"a":1,"b":2},{"a":3,"b":4},{"b":5,"a":6},{},{"b":7,"a":8,"c":9}]`, `[{"a":1,"b":2},{,"b":2}]`, `[{"a":1},{"a":1"a":2}]`,
 	} {
 		f.Add(seed)
 	}
@@ -49,7 +54,7 @@ func FuzzCursor(f *testing.F) {
 		for depth := range 4 {
 			var got bytes.Buffer
 			c := rawjson.New([]byte(text))
-			valid := rewrite(&c, depth, &got) && c.Err() == nil
+			valid := rewrite(&c, make([]rawjson.Shape, depth), &got) && c.Err() == nil
 			if require.Equal(t, wantErr == nil, valid, "depth %d", depth); valid {
 				require.Equal(t, want.String(), got.String())
 			}
