@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/crypto"
 
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/evm/evmtest"
@@ -48,24 +49,25 @@ func demo(ctx context.Context, a *app.App, chain chainsink.Task, dev *evmtest.Ch
 // The logs below have the contracts' layout, with zeros for what the index does not read.
 
 func created(id int64) evmtest.Log {
+	const signature = "DataSetCreated(uint256,uint256,uint256,uint256,uint256,address,address,address,string[],string[])"
 	// The last four words are the offsets and the lengths of two empty lists.
-	return devLog(devContracts.service, dataSetCreated, []int64{id, 0}, 0, 0, 0, 0, 0, 0, 8*32, 9*32, 0, 0)
+	return devLog(devContracts.service, signature, []int64{id, 0}, 0, 0, 0, 0, 0, 0, 8*32, 9*32, 0, 0)
 }
 
 func paymentEnds(id, epoch int64) evmtest.Log {
-	return devLog(devContracts.service, paymentTerminated, []int64{id}, epoch, 0)
+	return devLog(devContracts.service, "PDPPaymentTerminated(uint256,uint256,uint256)", []int64{id}, epoch, 0)
 }
 
 func terminated(id int64) evmtest.Log {
-	return devLog(devContracts.service, serviceTerminated, []int64{0, id}, 0, 0, 0)
+	return devLog(devContracts.service, "ServiceTerminated(address,uint256,uint256,uint256,uint256)", []int64{0, id}, 0, 0, 0)
 }
 
 func deleted(id int64) evmtest.Log {
-	return devLog(devContracts.verifier, dataSetDeleted, []int64{id}, 0)
+	return devLog(devContracts.verifier, "DataSetDeleted(uint256,uint256)", []int64{id}, 0)
 }
 
-func devLog(contract common.Address, kind common.Hash, indexed []int64, data ...int64) evmtest.Log {
-	log := evmtest.Log{Address: contract, Topics: []common.Hash{kind}}
+func devLog(contract common.Address, signature string, indexed []int64, data ...int64) evmtest.Log {
+	log := evmtest.Log{Address: contract, Topics: []common.Hash{crypto.Keccak256Hash([]byte(signature))}}
 	for _, n := range indexed {
 		log.Topics = append(log.Topics, common.BigToHash(big.NewInt(n)))
 	}

@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 
-	"github.com/ethereum/go-ethereum/accounts/abi"
-	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
 
 	"github.com/chainsink/chainsink"
@@ -154,46 +152,29 @@ func TestReorgAcrossAnExpiry(t *testing.T) {
 	ix.expect("(1,t,t,)")
 }
 
-// The ABI's own decoder must read the same values from a log as decode does.
-func TestEventsAgreeWithTheABIs(t *testing.T) {
+func TestSignaturesAgreeWithTheABIs(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct {
-		contract, name, id string
-		log                evmtest.Log
-	}{
-		{"FilecoinWarmStorageService", "DataSetCreated", "dataSetId", created(7)},
-		{"FilecoinWarmStorageService", "PDPPaymentTerminated", "dataSetId", paymentEnds(7, 9)},
-		{"FilecoinWarmStorageService", "ServiceTerminated", "dataSetId", terminated(7)},
-		{"PDPVerifier", "DataSetDeleted", "setId", deleted(7)},
+	for contract, signatures := range map[string][]string{
+		"FilecoinWarmStorageService": {dataSetCreated, paymentTerminated, serviceTerminated},
+		"PDPVerifier":                {strings.Replace(dataSetDeleted, "dataSetId", "setId", 1)},
 	} {
-		contract, err := abi.JSON(bytes.NewReader(shareddata.Read(t, "filecoin/"+c.contract+".abi.json")))
+		abi, err := evm.LoadABI(shareddata.Path(t, "filecoin/"+contract+".abi.json"))
 		require.NoError(t, err)
-		definition := contract.Events[c.name]
-		require.Equal(t, definition.ID, c.log.Topics[0], c.name)
-
-		var indexed abi.Arguments
-		for _, input := range definition.Inputs {
-			if input.Indexed {
-				indexed = append(indexed, input)
-			}
+		events, err := abi.Events()
+		require.NoError(t, err)
+		for _, signature := range signatures {
+			require.Contains(t, events, strings.Join(strings.Fields(signature), " "))
 		}
-		values := map[string]any{}
-		require.NoError(t, abi.ParseTopicsIntoMap(values, indexed, c.log.Topics[1:]))
-		require.NoError(t, definition.Inputs.UnpackIntoMap(values, c.log.Data))
-		e, ok, err := decode(&evm.Log{Topics: c.log.Topics, Data: c.log.Data})
-		require.NoError(t, err)
-		require.True(t, ok)
-		require.Equal(t, fmt.Sprint(values[c.id], " ", values["endEpoch"]), fmt.Sprint(e.id, " ", e.endEpoch), c.name)
-		require.Equal(t, "7", e.id)
 	}
 }
 
 func TestShortLogIsAnError(t *testing.T) {
 	t.Parallel()
-	for _, topics := range [][]common.Hash{{dataSetCreated}, {serviceTerminated, {}}, {paymentTerminated, {}}} {
-		_, _, err := decode(&evm.Log{Topics: topics})
-		require.ErrorContains(t, err, "too short")
-	}
+	dev, short := evmtest.NewChain(devConfig), paymentEnds(1, 9)
+	short.Data = nil
+	dev.Mine(created(1), short)
+	ix := newIndexer(t, evmtest.Start(t, dev, evmtest.Config{}), chainsink.Config{})
+	require.ErrorContains(t, chainsink.Converge(t.Context(), ix.chain), "check -contract")
 }
 
 func TestDefaults(t *testing.T) {
