@@ -207,10 +207,7 @@ func eventsOf[E chainsink.Event](f *fixture) (found []E) {
 
 // query returns a query's rows as text.
 func query(t require.TestingT, pool *pgxpool.Pool, sql string) []string {
-	rows, _ := pool.Query(context.Background(), "SELECT q::text FROM ("+sql+") q")
-	all, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(t, err)
-	return all
+	return pgtest.Column(t, pool, "SELECT q::text FROM ("+sql+") q")
 }
 
 func dump(t require.TestingT, pool *pgxpool.Pool, table string) []string {

@@ -1,12 +1,11 @@
 package evm_test
 
 import (
-	"compress/gzip"
+	"bytes"
 	"context"
 	"encoding/json"
 	"math/big"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -56,10 +55,7 @@ func newTable(t *testing.T, db *pgtest.DB, name string, filters ...evm.LogFilter
 }
 
 func (tb *table) column(t *testing.T, column string) []string {
-	rows, _ := tb.db.Pool.Query(t.Context(), `SELECT `+column+`::text FROM `+tb.index.Name+` ORDER BY arrival`)
-	values, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(t, err)
-	return values
+	return pgtest.Column(t, tb.db.Pool, `SELECT `+column+`::text FROM `+tb.index.Name+` ORDER BY arrival`)
 }
 
 func texts(t *testing.T, logs []types.Log) []string {
@@ -146,12 +142,7 @@ type recordedBlock struct {
 
 // readRecording returns a recording's blocks, and the order in which the node showed them.
 func readRecording(t *testing.T, name string) (blocks map[common.Hash]*recordedBlock, shown []*recordedBlock) {
-	file, err := os.Open(shareddata.Path(t, "evm/polygon-recordings/"+name+".jsonl.gz"))
-	require.NoError(t, err)
-	defer file.Close()
-	reader, err := gzip.NewReader(file)
-	require.NoError(t, err)
-
+	reader := bytes.NewReader(shareddata.Read(t, "evm/polygon-recordings/"+name+".jsonl.gz"))
 	blocks = map[common.Hash]*recordedBlock{}
 	for decoder := json.NewDecoder(reader); decoder.More(); {
 		var line struct {

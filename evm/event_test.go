@@ -86,10 +86,7 @@ func convergeNoted[R any](t *testing.T, n noted, source *evm.Source, feed chains
 	err := chainsink.Converge(t.Context(), chainsink.NewChain(config, source, chainsink.Index[R]{
 		Name: "noted", Feed: feed, Destination: destination, Undo: chainsink.Rows{Table: "noted", Height: "block"},
 	}))
-	rows, _ := n.db.Pool.Query(t.Context(), "SELECT line FROM noted ORDER BY id")
-	lines, queryErr := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(t, queryErr)
-	return lines, err
+	return pgtest.Column(t, n.db.Pool, "SELECT line FROM noted ORDER BY id"), err
 }
 
 func TestEventsSkipAndCountOtherLayouts(t *testing.T) {

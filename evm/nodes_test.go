@@ -71,10 +71,7 @@ func (j journal) converge(source *evm.Source, depth uint64, indexes ...chainsink
 }
 
 func (j journal) lines(name string) []string {
-	rows, _ := j.db.Pool.Query(j.Context(), `SELECT block || ' ' || line FROM lines WHERE name = $1 ORDER BY block, arrival`, name)
-	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(j, err)
-	return lines
+	return pgtest.Column(j, j.db.Pool, `SELECT block || ' ' || line FROM lines WHERE name = $1 ORDER BY block, arrival`, name)
 }
 
 // realNode is a node that runs the EVM.

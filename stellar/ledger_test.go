@@ -1,12 +1,8 @@
 package stellar_test
 
 import (
-	"compress/gzip"
 	"crypto/sha256"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stellar/go-stellar-sdk/strkey"
@@ -20,24 +16,6 @@ import (
 
 const mainnet = "Public Global Stellar Network ; September 2015"
 
-func recorded(t testing.TB, pattern string) [][]byte {
-	paths, err := filepath.Glob(filepath.Join(shareddata.Path(t, "stellar"), pattern))
-	require.NoError(t, err)
-	require.NotEmpty(t, paths)
-	var metas [][]byte
-	for _, path := range paths {
-		file, err := os.Open(path)
-		require.NoError(t, err)
-		defer file.Close()
-		reader, err := gzip.NewReader(file)
-		require.NoError(t, err)
-		meta, err := io.ReadAll(reader)
-		require.NoError(t, err)
-		metas = append(metas, meta)
-	}
-	return metas
-}
-
 func encoded(t testing.TB, value any) string {
 	text, err := xdr.MarshalBase64(value)
 	require.NoError(t, err)
@@ -47,7 +25,7 @@ func encoded(t testing.TB, value any) string {
 // The SDK's full decoder and its own accessors are the reference.
 func TestRecordedLedgersAgreeWithTheSDK(t *testing.T) {
 	t.Parallel()
-	for _, raw := range append(recorded(t, "ledger-51000294*"), recorded(t, "ledgers/*982*")...) {
+	for _, raw := range append(shareddata.ReadAll(t, "stellar/ledger-51000294*"), shareddata.ReadAll(t, "stellar/ledgers/*982*")...) {
 		var meta xdr.LedgerCloseMeta
 		require.NoError(t, meta.UnmarshalBinary(raw))
 		var wantEvents []string
@@ -128,7 +106,7 @@ func TestRecordedLedgersAgreeWithTheSDK(t *testing.T) {
 func TestAssetContractsOnMainnet(t *testing.T) {
 	t.Parallel()
 	custom := map[string]int{}
-	for _, raw := range recorded(t, "ledgers/*") {
+	for _, raw := range shareddata.ReadAll(t, "stellar/ledgers/*") {
 		ledger, err := stellar.ParseLedger(raw, mainnet)
 		require.NoError(t, err)
 		events, err := ledger.Events(stellar.Filter{Names: []string{"transfer", "mint", "burn", "clawback"}, NoAssets: true})
@@ -221,7 +199,7 @@ func TestEveryMetaVersion(t *testing.T) {
 
 // BenchmarkLedger reads 20 mainnet ledgers. "unmarshal" is the SDK's bare decoder, which finds nothing.
 func BenchmarkLedger(b *testing.B) {
-	metas := recorded(b, "ledgers/*")
+	metas := shareddata.ReadAll(b, "stellar/ledgers/*")
 	run := func(name string, read func(meta []byte) error) {
 		b.Run(name, func(b *testing.B) {
 			var size int

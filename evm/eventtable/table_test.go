@@ -98,10 +98,7 @@ func (r *rig) rows(table, columns string) []string {
 
 func (r *rig) query(sql string) []string {
 	r.Helper()
-	rows, _ := r.db.Pool.Query(r.Context(), sql)
-	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(r, err)
-	return lines
+	return pgtest.Column(r, r.db.Pool, sql)
 }
 
 // emit returns a log of the event, with the given topics after its own.

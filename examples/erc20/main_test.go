@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -17,48 +15,16 @@ import (
 
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/evm/evmtest"
+	"github.com/chainsink/chainsink/examples/internal/apptest"
 	"github.com/chainsink/chainsink/internal/devchain"
 	"github.com/chainsink/chainsink/internal/pgtest"
 )
 
-// runMain makes the test binary run as the example.
-const runMain = "ERC20_RUN_MAIN"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(runMain) != "" {
-		main()
-	}
-	pgtest.Main(m)
-}
-
-func execute(t *testing.T, args ...string) (string, error) {
-	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), self, args...)
-	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), runMain+"=1", "GORACE=atexit_sleep_ms=0")
-	out, err := cmd.CombinedOutput()
-	return string(out), err
-}
-
-func succeed(t *testing.T, args ...string) string {
-	t.Helper()
-	out, err := execute(t, args...)
-	require.NoError(t, err, out)
-	return out
-}
-
-func column(t *testing.T, db *pgtest.DB, sql string) []string {
-	t.Helper()
-	rows, _ := db.Pool.Query(t.Context(), sql)
-	values, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(t, err)
-	return values
-}
+func TestMain(m *testing.M) { apptest.Main(m, main) }
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	out := succeed(t)
+	out := apptest.Succeed(t)
 	_, fork, _ := strings.Cut(out, "The chain forks")
 	assert.Contains(t, fork, "undid a reorg", out)
 	assert.Regexp(t, `(?m)^- +3 .* 50\n- +4 .* 75\n- +4 .* 5\n\+ +3 .* 120\n\+ +5 .* 40\n\z`, fork)
@@ -87,7 +53,7 @@ func TestTablesEqualGethsAfterAFork(t *testing.T) {
 			_, err = dev.Mine()
 			require.NoError(t, err)
 		}
-		succeed(t, "-rpc", dev.URL, "-db", db.URL, "-balances", "-token", token.Address.Hex(), "-to", fmt.Sprint(dev.Head()))
+		apptest.Succeed(t, "-rpc", dev.URL, "-db", db.URL, "-balances", "-token", token.Address.Hex(), "-to", fmt.Sprint(dev.Head()))
 
 		logs, err := dev.Client.FilterLogs(t.Context(), ethereum.FilterQuery{Topics: [][]common.Hash{{token.ABI.Events["Transfer"].ID}}})
 		require.NoError(t, err)
@@ -99,7 +65,7 @@ func TestTablesEqualGethsAfterAFork(t *testing.T) {
 			transfers = append(transfers, fmt.Sprintf(`%d %d %d \x%x \x%x \x%x \x%x %s`, log.BlockNumber, log.Index, header.Time,
 				log.TxHash, log.Address, log.Topics[1][12:], log.Topics[2][12:], new(big.Int).SetBytes(log.Data)))
 		}
-		assert.Equal(t, transfers, column(t, db, `SELECT concat_ws(' ', block_number, log_index, extract(epoch FROM block_time)::bigint,
+		assert.Equal(t, transfers, pgtest.Column(t, db.Pool, `SELECT concat_ws(' ', block_number, log_index, extract(epoch FROM block_time)::bigint,
 			tx_hash, token, sender, recipient, amount) FROM erc20_transfers ORDER BY block_number, log_index`))
 
 		for _, account := range []common.Address{owner, dev.Accounts[7], holder} {
@@ -109,7 +75,7 @@ func TestTablesEqualGethsAfterAFork(t *testing.T) {
 			require.NoError(t, err)
 			balances = append(balances, fmt.Sprintf(`\x%x %s`, account, new(big.Int).SetBytes(balance)))
 		}
-		assert.ElementsMatch(t, balances, column(t, db, `SELECT concat_ws(' ', holder, balance) FROM erc20_balances WHERE balance >= 0`))
+		assert.ElementsMatch(t, balances, pgtest.Column(t, db.Pool, `SELECT concat_ws(' ', holder, balance) FROM erc20_balances WHERE balance >= 0`))
 	}
 }
 
@@ -138,18 +104,18 @@ func TestOddLogs(t *testing.T) {
 		evmtest.Transfer(other, b, a, big.NewInt(3)),
 	)
 	node := evmtest.Start(t, chain, evmtest.Config{LogIndexPerTx: true})
-	succeed(t, "-rpc", node.URL, "-db", db.URL, "-balances", "-to", "1")
+	apptest.Succeed(t, "-rpc", node.URL, "-db", db.URL, "-balances", "-to", "1")
 
 	assert.Equal(t, []string{"0 " + largest.String(), "0 " + largest.String(), "0 7", "0 3"},
-		column(t, db, "SELECT concat_ws(' ', log_index, amount) FROM erc20_transfers ORDER BY log_repeat"))
+		pgtest.Column(t, db.Pool, "SELECT concat_ws(' ', log_index, amount) FROM erc20_transfers ORDER BY log_repeat"))
 	twice := new(big.Int).Lsh(largest, 1).String()
-	assert.Equal(t, []string{"1 10 -" + twice, "1 11 " + twice, "1 12 0", "2 10 3", "2 11 -3"}, column(t, db,
+	assert.Equal(t, []string{"1 10 -" + twice, "1 11 " + twice, "1 12 0", "2 10 3", "2 11 -3"}, pgtest.Column(t, db.Pool,
 		"SELECT concat_ws(' ', get_byte(token, 0), get_byte(holder, 0), balance) FROM erc20_balances ORDER BY token, holder"))
 
 	require.NoError(t, pgx.BeginFunc(t.Context(), db.Pool, func(tx pgx.Tx) error {
 		return insertTransfers(t.Context(), tx, chainsink.Batch[transfer]{Rows: []transfer{{block: 2, logIndex: math.MaxUint32}}})
 	}))
-	assert.Equal(t, []string{"4294967295"}, column(t, db, "SELECT log_index::text FROM erc20_transfers WHERE block_number = 2"))
+	assert.Equal(t, []string{"4294967295"}, pgtest.Column(t, db.Pool, "SELECT log_index::text FROM erc20_transfers WHERE block_number = 2"))
 }
 
 func TestBadAddressesAndNodes(t *testing.T) {
@@ -160,7 +126,7 @@ func TestBadAddressesAndNodes(t *testing.T) {
 		"URL":            {"-rpc", "secret", "-db", db.URL},
 		"before -to":     {"-to", "99", "-db", db.URL},
 	} {
-		out, err := execute(t, args...)
+		out, err := apptest.Run(t, args...)
 		assert.Error(t, err)
 		assert.Regexp(t, `(?m)^erc20: .*`+want+`.*\n\z`, out)
 		assert.NotContains(t, out, "secret")
@@ -170,7 +136,7 @@ func TestBadAddressesAndNodes(t *testing.T) {
 func TestAWrongChecksumIsOnlyWarnedOf(t *testing.T) {
 	t.Parallel()
 	node := evmtest.Start(t, evmtest.NewChain(evmtest.ChainConfig{}), evmtest.Config{})
-	out := succeed(t, "-rpc", node.URL, "-db", pgtest.New(t).URL, "-to", "0", "-token", "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB49")
+	out := apptest.Succeed(t, "-rpc", node.URL, "-db", pgtest.New(t).URL, "-to", "0", "-token", "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB49")
 	assert.Contains(t, out, "wrong checksum")
 }
 
@@ -178,17 +144,17 @@ func TestResetStartsOverWithOtherFlags(t *testing.T) {
 	t.Parallel()
 	db, chain := pgtest.New(t), mintingChain(5)
 	args := []string{"-rpc", evmtest.Start(t, chain, evmtest.Config{}).URL, "-db", db.URL, "-balances", "-to", "5"}
-	succeed(t, args...)
+	apptest.Succeed(t, args...)
 
 	args = append(args, "-from", "latest")
-	out, err := execute(t, args...)
+	out, err := apptest.Run(t, args...)
 	require.Error(t, err)
 	assert.Regexp(t, `start mismatch.*-reset`, out)
-	assert.Equal(t, []string{"5", "5"}, column(t, db, minted))
+	assert.Equal(t, []string{"5", "5"}, pgtest.Column(t, db.Pool, minted))
 
-	succeed(t, append(args, "-reset")...)
-	succeed(t, args...)
-	assert.Equal(t, []string{"1", "1"}, column(t, db, minted))
+	apptest.Succeed(t, append(args, "-reset")...)
+	apptest.Succeed(t, args...)
+	assert.Equal(t, []string{"1", "1"}, pgtest.Column(t, db.Pool, minted))
 }
 
 // mintingChain has a transfer of one unit in each block after genesis.
@@ -207,8 +173,8 @@ func TestBalancesAddedLaterStartWithTheTransfers(t *testing.T) {
 	t.Parallel()
 	db, chain := pgtest.New(t), mintingChain(9)
 	node := evmtest.Start(t, chain, evmtest.Config{SyncedTo: 5})
-	succeed(t, "-rpc", node.URL, "-db", db.URL, "-from", "latest", "-to", "5")
+	apptest.Succeed(t, "-rpc", node.URL, "-db", db.URL, "-from", "latest", "-to", "5")
 	node.Configure(func(c *evmtest.Config) { c.SyncedTo = 0 })
-	succeed(t, "-rpc", node.URL, "-db", db.URL, "-from", "latest", "-to", "9", "-balances")
-	assert.Equal(t, []string{"5", "5"}, column(t, db, minted))
+	apptest.Succeed(t, "-rpc", node.URL, "-db", db.URL, "-from", "latest", "-to", "9", "-balances")
+	assert.Equal(t, []string{"5", "5"}, pgtest.Column(t, db.Pool, minted))
 }

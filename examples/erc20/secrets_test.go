@@ -9,8 +9,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"os/exec"
 	"regexp"
 	"strings"
 	"sync"
@@ -23,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/chainsink/chainsink/evm/evmtest"
+	"github.com/chainsink/chainsink/examples/internal/apptest"
 	"github.com/chainsink/chainsink/internal/pgtest"
 )
 
@@ -106,11 +105,8 @@ func TestNoOutputShowsAKeyOrPassword(t *testing.T) {
 		}
 	}
 
-	self, err := os.Executable()
-	require.NoError(t, err)
 	args := []string{"-rpc", "http" + address, "-rpc", "ws" + address, "-balances", "-log-level", "debug", "-listen", "127.0.0.1:0"}
-	cmd := exec.CommandContext(t.Context(), self, append(args, "-db", dbURL.String())...)
-	cmd.Env = append(os.Environ(), runMain+"=1", "GORACE=atexit_sleep_ms=0")
+	cmd := apptest.Command(t, append(args, "-db", dbURL.String())...)
 	pipe, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	cmd.Stderr = cmd.Stdout
@@ -155,14 +151,14 @@ func TestNoOutputShowsAKeyOrPassword(t *testing.T) {
 	check("the log", log)
 
 	var stored string
-	for _, table := range column(t, db, "SELECT tablename::text FROM pg_tables WHERE schemaname = '"+db.Schema+"'") {
-		stored += strings.Join(column(t, db, "SELECT t::text FROM "+pgx.Identifier{db.Schema, table}.Sanitize()+" t"), "\n")
+	for _, table := range pgtest.Column(t, db.Pool, "SELECT tablename::text FROM pg_tables WHERE schemaname = '"+db.Schema+"'") {
+		stored += strings.Join(pgtest.Column(t, db.Pool, "SELECT t::text FROM "+pgx.Identifier{db.Schema, table}.Sanitize()+" t"), "\n")
 	}
 	assert.Contains(t, stored, "pruned history")
 	check("the tables", stored)
 
 	dbURL.Path = "/no_such_database"
-	out, err := execute(t, append(args, "-db", dbURL.String())...)
+	out, err := apptest.Run(t, append(args, "-db", dbURL.String())...)
 	require.Error(t, err)
 	assert.Contains(t, out, "no_such_database")
 	check("a failed login", out)

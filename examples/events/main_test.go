@@ -3,40 +3,21 @@ package main
 import (
 	"math/big"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/chainsink/chainsink/evm/evmtest"
+	"github.com/chainsink/chainsink/examples/internal/apptest"
 	"github.com/chainsink/chainsink/internal/devchain"
 	"github.com/chainsink/chainsink/internal/pgtest"
 )
 
-// runMain makes the test binary run as the example.
-const runMain = "EVENTS_RUN_MAIN"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(runMain) != "" {
-		main()
-	}
-	pgtest.Main(m)
-}
-
-func execute(t *testing.T, args ...string) (string, error) {
-	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), self, args...)
-	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), runMain+"=1", "GORACE=atexit_sleep_ms=0")
-	out, err := cmd.CombinedOutput()
-	return string(out), err
-}
+func TestMain(m *testing.M) { apptest.Main(m, main) }
 
 func save(t *testing.T, abi string) string {
 	t.Helper()
@@ -47,8 +28,7 @@ func save(t *testing.T, abi string) string {
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	out, err := execute(t, "-db", pgtest.New(t).URL)
-	require.NoError(t, err, out)
+	out := apptest.Succeed(t, "-db", pgtest.New(t).URL)
 	_, fork, _ := strings.Cut(out, "The chain forks")
 	assert.Contains(t, fork, "undid a reorg")
 	assert.Regexp(t, `(?m)^- +approval +3 .* 75\n\+ +approval +3 .* 120\n`, fork)
@@ -67,35 +47,32 @@ func TestFlagsChooseTheRowsAndARunResumes(t *testing.T) {
 	args := []string{"-rpc", evmtest.Start(t, chain, evmtest.Config{}).URL, "-db", db.URL, "-abi", save(t, devchain.TokenABI),
 		"-address", "0xa0B86991c6218b36c1d19D4a2e9Eb0cE3606eB48", "-event", "Transfer", "-where", "to=" + b.Hex()}
 
-	out, err := execute(t, append(args, "-to", "1")...)
+	out, err := apptest.Run(t, append(args, "-to", "1")...)
 	require.NoError(t, err, out)
 	assert.Contains(t, out, "wrong checksum")
 	assert.Regexp(t, `skipped.*destination=transfer count=1 .*another layout.*31 bytes`, out)
-	out, err = execute(t, append(args, "-to", "2")...)
+	out, err = apptest.Run(t, append(args, "-to", "2")...)
 	require.NoError(t, err, out)
 	values := func() []string {
-		rows, _ := db.Pool.Query(t.Context(), `SELECT value::text FROM transfer WHERE to_regclass('approval') IS NULL ORDER BY 1`)
-		values, err := pgx.CollectRows(rows, pgx.RowTo[string])
-		require.NoError(t, err)
-		return values
+		return pgtest.Column(t, db.Pool, `SELECT value::text FROM transfer WHERE to_regclass('approval') IS NULL ORDER BY 1`)
 	}
 	assert.Equal(t, []string{"1", "4"}, values())
 
 	args = append(args, "-to", "2", "-address", a.Hex())
-	out, err = execute(t, args...)
+	out, err = apptest.Run(t, args...)
 	assert.Error(t, err)
 	assert.Contains(t, out, "filter mismatch")
 
 	_, err = db.Pool.Exec(t.Context(), "DROP TABLE transfer")
 	require.NoError(t, err)
-	out, err = execute(t, args...)
+	out, err = apptest.Run(t, args...)
 	require.NoError(t, err, out)
 	assert.Equal(t, []string{"1", "3", "4"}, values())
 }
 
 func TestPrintsSQL(t *testing.T) {
 	t.Parallel()
-	out, err := execute(t, "-sql", "-abi", save(t, `["event URI(string value, uint256 indexed amount0)"]`))
+	out, err := apptest.Run(t, "-sql", "-abi", save(t, `["event URI(string value, uint256 indexed amount0)"]`))
 	require.NoError(t, err, out)
 	assert.Regexp(t, `(?s)^CREATE TABLE IF NOT EXISTS "uri" .*"value" text NOT NULL,\s+"amount0" numeric NOT NULL`, out)
 }
@@ -110,7 +87,7 @@ func TestBadInput(t *testing.T) {
 		"40 hex digits":      {"-address", "0x1234"},
 		"needs -abi":         {"-rpc", evmtest.Start(t, evmtest.NewChain(evmtest.ChainConfig{}), evmtest.Config{}).URL},
 	} {
-		out, err := execute(t, args...)
+		out, err := apptest.Run(t, args...)
 		assert.Error(t, err)
 		assert.Regexp(t, `^events: .*`+want+`.*\n\z`, out)
 	}

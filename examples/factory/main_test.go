@@ -4,15 +4,12 @@ import (
 	"fmt"
 	"math/big"
 	"math/rand/v2"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -20,33 +17,16 @@ import (
 	"github.com/chainsink/chainsink/chainsinktest"
 	"github.com/chainsink/chainsink/evm"
 	"github.com/chainsink/chainsink/evm/evmtest"
+	"github.com/chainsink/chainsink/examples/internal/apptest"
 	"github.com/chainsink/chainsink/internal/devchain"
 	"github.com/chainsink/chainsink/internal/pgtest"
 )
 
-// runMain makes the test binary run as the example.
-const runMain = "FACTORY_RUN_MAIN"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(runMain) != "" {
-		main()
-	}
-	pgtest.Main(m)
-}
-
-func execute(t *testing.T, args ...string) (string, error) {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), self, args...)
-	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), runMain+"=1", "GORACE=atexit_sleep_ms=0")
-	out, err := cmd.CombinedOutput()
-	return string(out), err
-}
+func TestMain(m *testing.M) { apptest.Main(m, main) }
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	out, err := execute(t)
-	require.NoError(t, err, out)
+	out := apptest.Succeed(t)
 	_, fork, _ := strings.Cut(out, "The chain forks")
 	assert.Contains(t, fork, "undid a reorg")
 	assert.Regexp(t, `(?m)^- +3 .* DEV +18 +625 +400\n\+ +2 .* DEV +18 +1600 +2500\n`, fork)
@@ -64,21 +44,17 @@ func TestRestartsAndAFork(t *testing.T) {
 	stranger, err := deploy(t.Context(), dev)
 	require.NoError(t, err)
 
-	out, err := execute(t, "-rpc", dev.URL, "-db", db.URL)
+	out, err := apptest.Run(t, "-rpc", dev.URL, "-db", db.URL)
 	require.Error(t, err)
 	assert.Contains(t, out, "-factory is required")
 
 	index := func(drop uint64, blocks ...[]order) []string {
 		head, err := m.play(drop, blocks...)(t.Context())
 		require.NoError(t, err)
-		out, err := execute(t, "-rpc", dev.URL, "-db", db.URL, "-factory", m.factory.Address.Hex(), "-to", fmt.Sprint(head))
-		require.NoError(t, err, out)
-		rows, _ := db.Pool.Query(t.Context(), `
+		apptest.Succeed(t, "-rpc", dev.URL, "-db", db.URL, "-factory", m.factory.Address.Hex(), "-to", fmt.Sprint(head))
+		return pgtest.Column(t, db.Pool, `
 			SELECT concat_ws(' ', symbol1, reserve0, reserve1, (SELECT count(*) FROM swaps s WHERE s.pair = r.pair))
 			FROM pairs p FULL JOIN reserves r USING (pair) ORDER BY p.block_number`)
-		pairs, err := pgx.CollectRows(rows, pgx.RowTo[string])
-		require.NoError(t, err)
-		return pairs
 	}
 	assert.Equal(t, []string{"DEV 100 400 0"}, index(0, []order{m.create(0, 1, 100, 400), stranger.create(0, 1, 7, 7), stranger.sell(0, 1)}))
 	assert.Equal(t, []string{"DEV 200 200 1", "DEV 20 5 1"}, index(0, []order{m.sell(0, 100), m.create(1, 2, 10, 10), m.sell(1, 10)}))

@@ -11,11 +11,18 @@ import (
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/evm"
 	"github.com/chainsink/chainsink/evm/evmtest"
+	"github.com/chainsink/chainsink/examples/internal/apptest"
 	"github.com/chainsink/chainsink/internal/pgtest"
 	"github.com/chainsink/chainsink/internal/shareddata"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) { apptest.Main(m, main) }
+
+func TestDemo(t *testing.T) {
+	t.Parallel()
+	_, fork, _ := strings.Cut(apptest.Succeed(t, "-db", pgtest.New(t).URL), "The chain forks")
+	require.Regexp(t, `(?m)^- +1 +t +f +5\n\+ +1 +t +t +9\n`, fork)
+}
 
 // indexer is the example's index, on a database of its own.
 type indexer struct {

@@ -9,24 +9,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/chainsink/chainsink"
+	"github.com/chainsink/chainsink/examples/internal/apptest"
 	"github.com/chainsink/chainsink/internal/pgtest"
 	"github.com/chainsink/chainsink/stellar"
 	st "github.com/chainsink/chainsink/stellar/stellartest"
 )
 
-const asProgram = "STELLAR_TEST_AS_PROGRAM"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(asProgram) != "" {
-		main()
-	}
-	pgtest.Main(m)
-}
+func TestMain(m *testing.M) { apptest.Main(m, main) }
 
 // patient ends a test that hangs.
 func patient(t *testing.T) context.Context {
@@ -77,15 +70,12 @@ func (x indexer) await(t *testing.T, ledger uint64, cursors ...string) {
 }
 
 func (x indexer) lines(t *testing.T, sql string, args ...any) []string {
-	rows, _ := x.db.Query(t.Context(), sql, args...)
-	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(t, err)
-	return lines
+	return pgtest.Column(t, x.db, sql, args...)
 }
 
 func program(t *testing.T, db *pgtest.DB, rpc string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(patient(t), os.Args[0], args...)
-	cmd.Env = append(os.Environ(), asProgram+"=1", "DATABASE_URL="+db.URL, "RPC_URL="+rpc, "NETWORK_PASSPHRASE=", "GORACE=atexit_sleep_ms=0")
+	cmd := apptest.Command(t, args...)
+	cmd.Env = append(cmd.Env, "DATABASE_URL="+db.URL, "RPC_URL="+rpc, "NETWORK_PASSPHRASE=")
 	return cmd
 }
 

@@ -1,11 +1,7 @@
 package main
 
 import (
-	"compress/gzip"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -19,9 +15,7 @@ import (
 )
 
 func realModule(t *testing.T, name string) []byte {
-	spec, err := os.ReadFile(shareddata.Path(t, "stellar/specs/"+name+".xdr"))
-	require.NoError(t, err)
-	return st.WASM(spec)
+	return st.WASM(shareddata.Read(t, "stellar/specs/"+name+".xdr"))
 }
 
 func TestRealSpecs(t *testing.T) {
@@ -53,17 +47,9 @@ func TestMainnetBalances(t *testing.T) {
 	const one, two = "CBIJBDNZNF4X35BJ4FFZWCDBSCKOP5NB4PLG4SNENRMLAPYG4P5FM6VN", "CCA2ZJP5BVRXYTQH4FAGHCAUMRYCXVC4CRYC2NXHWMR7TIVX36U7F5HR"
 	chain, wasm := new(st.Chain), realModule(t, "token/openzeppelin")
 	chain.Seed(st.Upload(wasm), st.Deploy(one, wasm), st.Deploy(two, wasm))
-	paths, err := filepath.Glob(filepath.Join(shareddata.Path(t, "stellar/ledgers"), "*.xdr.gz"))
-	require.NoError(t, err)
-	require.Len(t, paths, 20)
-	for _, path := range paths {
-		file, err := os.Open(path)
-		require.NoError(t, err)
-		defer file.Close()
-		reader, err := gzip.NewReader(file)
-		require.NoError(t, err)
-		meta, err := io.ReadAll(reader)
-		require.NoError(t, err)
+	metas := shareddata.ReadAll(t, "stellar/ledgers/*.xdr.gz")
+	require.Len(t, metas, 20)
+	for _, meta := range metas {
 		chain.Append(meta)
 	}
 

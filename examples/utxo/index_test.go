@@ -17,6 +17,7 @@ import (
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/bitcoin"
 	"github.com/chainsink/chainsink/bitcoin/bitcointest"
+	"github.com/chainsink/chainsink/examples/internal/apptest"
 	"github.com/chainsink/chainsink/internal/pgtest"
 )
 
@@ -146,7 +147,7 @@ func TestCommandLine(t *testing.T) {
 	_, url := serve(t, bitcoin.LBRY{}, 0, mine(bitcointest.NewMiner(bitcoin.LBRY{}, 1), 9, 5)...)
 	r := &rig{DB: pgtest.New(t), t: t}
 	run := func(args string) (string, error) {
-		out, err := command(t, append(strings.Fields(args), "-rpc", url, "-db", r.URL)...).CombinedOutput()
+		out, err := apptest.Command(t, append(strings.Fields(args), "-rpc", url, "-db", r.URL)...).CombinedOutput()
 		return string(out), err
 	}
 	out, err := run("-to 5")
@@ -162,7 +163,7 @@ func TestCommandLine(t *testing.T) {
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	r := &rig{DB: pgtest.New(t), t: t}
-	out, err := command(t, "-db", r.URL).CombinedOutput()
+	out, err := apptest.Command(t, "-db", r.URL).CombinedOutput()
 	require.NoError(t, err, string(out))
 	assert.Contains(t, string(out), "reorg")
 	assert.Equal(t, []string{fmt.Sprintf("(%d)", 25*bitcointest.Subsidy)}, r.rows("SELECT sum(balance) FROM utxo_balances"))

@@ -1,38 +1,21 @@
 package main
 
 import (
-	"context"
 	"log/slog"
 	"net/http/httptest"
-	"os"
-	"os/exec"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/chainsink/chainsink"
 	"github.com/chainsink/chainsink/bitcoin"
 	"github.com/chainsink/chainsink/bitcoin/bitcointest"
+	"github.com/chainsink/chainsink/examples/internal/apptest"
 	"github.com/chainsink/chainsink/internal/pgtest"
 )
 
-const runMain = "UTXO_TEST_RUN_MAIN"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(runMain) != "" {
-		main()
-	}
-	pgtest.Main(m)
-}
-
-// command runs the example in a process of its own.
-func command(t testing.TB, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
-	cmd.Env = append(os.Environ(), runMain+"=1")
-	return cmd
-}
+func TestMain(m *testing.M) { apptest.Main(m, main) }
 
 // serve starts a fake node whose first block has the given height.
 func serve(t testing.TB, format bitcoin.Format, first uint64, blocks ...[]byte) (*bitcointest.Node, string) {
@@ -96,10 +79,7 @@ func (r *rig) exec(sql string, args ...any) {
 // rows returns each row as text, such as "(1,abc)".
 func (r *rig) rows(sql string, args ...any) []string {
 	r.t.Helper()
-	rows, _ := r.Pool.Query(context.Background(), "SELECT r::text FROM ("+sql+") r", args...)
-	texts, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	require.NoError(r.t, err)
-	return texts
+	return pgtest.Column(r.t, r.Pool, "SELECT r::text FROM ("+sql+") r", args...)
 }
 
 // totals is the number of transactions, and the number and value of the unspent outputs.

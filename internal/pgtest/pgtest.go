@@ -91,6 +91,14 @@ func New(t testing.TB) *DB {
 	return db
 }
 
+// Column returns the one column of a query, which must be text.
+func Column(t require.TestingT, pool *pgxpool.Pool, sql string, args ...any) []string {
+	rows, _ := pool.Query(context.Background(), sql, args...)
+	values, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	require.NoError(t, err, sql)
+	return values
+}
+
 // drop has its own connection, because the test may have closed the pool.
 func drop(server string, schemas ...string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
