@@ -3,6 +3,7 @@ package bulk
 import (
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -20,12 +21,14 @@ const (
 	kindInt4
 	kindInt8
 	kindNumeric
+	kindFloat4
 	kindFloat8
 	kindBytes
 	kindText
 	kindJSON
 	kindJSONB
 	kindTime
+	kindDate
 	kindArray
 	kindFailed // not a format: the row has failed, and takes no more values
 )
@@ -42,6 +45,8 @@ func kindOf(oid uint32) kind {
 		return kindInt8
 	case pgtype.NumericOID:
 		return kindNumeric
+	case pgtype.Float4OID:
+		return kindFloat4
 	case pgtype.Float8OID:
 		return kindFloat8
 	case pgtype.ByteaOID:
@@ -54,6 +59,8 @@ func kindOf(oid uint32) kind {
 		return kindJSONB
 	case pgtype.TimestamptzOID, pgtype.TimestampOID:
 		return kindTime
+	case pgtype.DateOID:
+		return kindDate
 	}
 	return kindOther
 }
@@ -64,10 +71,13 @@ type column struct {
 }
 
 type sqlType struct {
-	oid      uint32
+	oid      uint32 // of a domain's base type
 	typeName string
 	kind     kind
-	element  *sqlType // of an array
+
+	// These are of an array, which names its elements by their own type even if that is a domain.
+	element    *sqlType
+	elementOID uint32
 }
 
 // describe returns the COPY statement and the types of its columns.
@@ -81,6 +91,9 @@ func describe(ctx context.Context, tx pgx.Tx, table string, names []string) (str
 	}
 	quoted := make([]string, len(names))
 	for i, name := range names {
+		if strings.Contains(name, "\x00") { // Sanitize would drop it, and so name another column.
+			return "", nil, fmt.Errorf("the column name %q has a NUL", name)
+		}
 		quoted[i] = pgx.Identifier{name}.Sanitize()
 	}
 	list := strings.Join(quoted, ", ")
@@ -124,13 +137,11 @@ func resolve(ctx context.Context, tx pgx.Tx, oid uint32) (sqlType, error) {
 		}
 	}
 	switch {
-	case base != 0: // a domain as an array's element, which goes by its own oid
-		t, err := resolve(ctx, tx, base)
-		t.oid = oid
-		return t, err
+	case base != 0:
+		return resolve(ctx, tx, base)
 	case element != 0:
 		inner, err := resolve(ctx, tx, element)
-		return sqlType{oid, inner.typeName + "[]", kindArray, &inner}, err
+		return sqlType{oid, inner.typeName + "[]", kindArray, &inner, element}, err
 	}
 	return t, nil
 }

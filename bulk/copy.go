@@ -40,7 +40,9 @@ func Copy[T any](ctx context.Context, tx pgx.Tx, table string, columns []string,
 	}
 	return Stream(ctx, tx, table, columns, func(w *Row) error {
 		for i := range rows {
-			write(w, &rows[i])
+			if write(w, &rows[i]); w.row != i {
+				return errors.New("the function called End, which Copy does by itself")
+			}
 			if err := w.End(); err != nil {
 				return err
 			}
@@ -83,7 +85,12 @@ func stream(ctx context.Context, tx pgx.Tx, table string, names []string, write 
 		}
 	}()
 
+	// Once pgx reads, it holds the connection, so that a function which uses tx is refused and cannot race.
+	if _, err := writer.Write(nil); err != nil {
+		return err
+	}
 	w := newRow(writer, columns, tx.Conn().TypeMap())
+	defer func() { w.err = errStopped }() // for a Row that is kept
 	if err := write(w); err != nil {
 		return err
 	}

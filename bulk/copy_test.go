@@ -63,6 +63,7 @@ func TestValues(t *testing.T) {
 		CREATE DOMAIN amount AS numeric CHECK (VALUE >= 0);
 		CREATE DOMAIN height AS integer;
 		CREATE DOMAIN start_height AS height;
+		CREATE DOMAIN id AS uuid;
 		CREATE DOMAIN hashes AS bytea[];
 		CREATE TYPE side AS ENUM ('buy', 'sell')`)
 	require.NoError(t, err)
@@ -91,6 +92,12 @@ func TestValues(t *testing.T) {
 		{"timestamptz", func(w w) { w.Time(time.Unix(-1, 5e8)) }, "1969-12-31 23:59:59.5+00", ""},
 		{"timestamptz", func(w w) { w.Time(time.Unix(9_224_318_015_999, 0)) }, "294276-12-31 23:59:59+00", ""},
 		{"inet", func(w w) { w.Any(netip.MustParsePrefix("192.0.2.0/24")) }, "192.0.2.0/24", ""},
+		{"date", func(w w) { w.Time(noon.Add(11*time.Hour + 30*time.Minute)) }, "2024-02-29", ""},
+		{"date", func(w w) { w.Time(time.Unix(-1, 0)) }, "1969-12-31", ""},
+		{"real", func(w w) { w.Float64(-1.5) }, "-1.5", ""},
+		{"real", func(w w) { w.Float64(math.Inf(1)) }, "Infinity", ""},
+		{"numeric", func(w w) { w.Any(1.5) }, "1.5", ""},
+		{"id[]", func(w w) { w.Array(1); w.Any([16]byte{15: 1}) }, "{00000000-0000-0000-0000-000000000001}", ""},
 		{"inet", func(w w) { w.Any(nil) }, "NULL", ""},
 		{"int2", func(w w) { w.Int64(math.MinInt16) }, "-32768", ""},
 		{"int4", func(w w) { w.Uint64(math.MaxInt32) }, "2147483647", ""},
@@ -116,6 +123,13 @@ func TestValues(t *testing.T) {
 		{"text", func(w w) { w.JSON(nil) }, "", "text cannot be written with JSON"},
 		{"int8[]", func(w w) { w.Array(1); w.Time(noon) }, "", "int8 cannot be written with Time"},
 		{"inet", func(w w) { w.Any(noon) }, "", `column "v": unable to encode`},
+		{"int8", func(w w) { w.Any(1.5) }, "", "int8 cannot be written with Any"},
+		{"timestamp", func(w w) { w.Any(noon) }, "", "timestamp cannot be written with Any"},
+		{"height[]", func(w w) { w.Array(1); w.Any("1234") }, "", "int4 cannot be written with Any"},
+		{"money", func(w w) { w.Any("12345.67") }, "", "pgx does not know its type money"},
+		{"real", func(w w) { w.Float64(1e300) }, "", "out of range"},
+		{"real", func(w w) { w.Float64(1e-300) }, "", "out of range"},
+		{"date", func(w w) { w.Time(time.Unix(1<<50, 0)) }, "", "out of range"},
 		{"int2", func(w w) { w.Int64(math.MaxInt16 + 1) }, "", "out of range for its type int2"},
 		{"int4", func(w w) { w.Int64(math.MinInt32 - 1) }, "", "out of range"},
 		{"int4", func(w w) { w.Uint64(math.MaxUint32) }, "", "out of range"},
@@ -199,6 +213,24 @@ func TestRowShape(t *testing.T) {
 
 func writeInt(w *bulk.Row, n *int64) { w.Int64(*n) }
 
+func TestMisuse(t *testing.T) {
+	t.Parallel()
+	tx, columns := begin(t, pgtest.New(t).Pool, "CREATE TABLE t (n int)"), []string{"n"}
+	var kept *bulk.Row
+	require.NoError(t, bulk.Stream(t.Context(), tx, "t", columns, func(w *bulk.Row) error {
+		kept = w
+		_, err := tx.Exec(t.Context(), "INSERT INTO t VALUES (1)")
+		assert.ErrorContains(t, err, "conn busy")
+		return nil
+	}))
+	kept.Int64(1)
+	assert.ErrorContains(t, kept.End(), "the copy has stopped")
+	assert.ErrorContains(t, bulk.Copy(t.Context(), tx, "t", columns, []int64{1}, func(w *bulk.Row, n *int64) {
+		w.Int64(*n)
+		assert.NoError(t, w.End())
+	}), "the function called End")
+}
+
 func TestNames(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
@@ -213,6 +245,7 @@ func TestNames(t *testing.T) {
 		assert.ErrorContains(t, bulk.Copy(t.Context(), tx, table, columns, []int64{1}, writeInt), "not a table's name")
 	}
 	assert.ErrorContains(t, bulk.Copy(t.Context(), tx, "order", nil, []int64{1}, writeInt), "no column")
+	assert.ErrorContains(t, bulk.Copy(t.Context(), tx, "order", []string{columns[0] + "\x00"}, []int64{1}, writeInt), "has a NUL")
 	assert.ErrorContains(t, bulk.Copy(t.Context(), tx, "order", []string{"b"}, []int64{1}, writeInt), `column "b" does not exist`)
 }
 

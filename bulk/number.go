@@ -83,7 +83,7 @@ func (w *Row) integer(method string, negative bool, magnitude []uint64) {
 	case kind == kindInt8 && fits(math.MaxInt64):
 		w.put64(twosComplement)
 	case kind == kindInt4 && fits(math.MaxInt32):
-		w.buf = binary.BigEndian.AppendUint32(append(w.buf, 0, 0, 0, 4), uint32(twosComplement))
+		w.put32(uint32(twosComplement))
 	case kind == kindInt2 && fits(math.MaxInt16):
 		w.buf = binary.BigEndian.AppendUint16(append(w.buf, 0, 0, 0, 2), uint16(twosComplement))
 	case kind == kindInt8 || kind == kindInt4 || kind == kindInt2:

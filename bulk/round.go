@@ -62,7 +62,9 @@ func (r *Round) Send(ctx context.Context, tx pgx.Tx) error {
 	}
 	r.batch = pgx.Batch{}
 	batch.Queue(endRound)
-	return tx.SendBatch(ctx, &batch).Close()
+	results := tx.SendBatch(ctx, &batch)
+	defer results.Close() // After a panic in a scan, this frees the connection for the rollback.
+	return results.Close()
 }
 
 // Array returns one field of each row, as an argument for unnest or ANY.

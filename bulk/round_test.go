@@ -100,3 +100,12 @@ func TestRoundErrors(t *testing.T) {
 		})
 	}
 }
+
+func TestAPanicInAScanFreesTheConnection(t *testing.T) {
+	t.Parallel()
+	tx := begin(t, pgtest.New(t).Pool, "SELECT")
+	var round bulk.Round
+	bulk.Lookup(&round, func(pgx.CollectableRow) (int, int, error) { panic("mine") }, "VALUES (1, 1), (2, 2)")
+	assert.PanicsWithValue(t, "mine", func() { _ = round.Send(t.Context(), tx) })
+	assert.False(t, tx.Conn().PgConn().IsBusy())
+}

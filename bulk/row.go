@@ -71,10 +71,17 @@ func (w *Row) Bool(v bool) {
 	}
 }
 
-// Float64 writes to a double precision column.
+// Float64 writes to a double precision column, or rounds to a real one.
 func (w *Row) Float64(v float64) {
-	if w.expect(kindFloat8, "Float64") {
+	switch kind := w.next(); {
+	case kind == kindFloat8:
 		w.put64(math.Float64bits(v))
+	case kind != kindFloat4:
+		w.mismatch("Float64")
+	case math.Abs(v) > math.MaxFloat32 && !math.IsInf(v, 0), v != 0 && float32(v) == 0:
+		w.outOfRange()
+	default:
+		w.put32(math.Float32bits(float32(v)))
 	}
 }
 
@@ -121,24 +128,35 @@ func (w *Row) JSON(v []byte) {
 	}
 }
 
-// Time writes to a timestamptz column, or in UTC to a timestamp column. What is finer than a
-// microsecond is dropped.
+// Time writes to a timestamptz column, or in UTC to a timestamp or date column. What is finer than
+// a microsecond is dropped.
 func (w *Row) Time(v time.Time) {
 	// In Unix seconds: PostgreSQL's epoch of 2000, and its range from 4714 BC up to 294277 AD.
 	const epoch, first, end = 946_684_800, -210_866_803_200, 9_224_318_016_000
-	switch seconds := v.Unix(); {
-	case !w.expect(kindTime, "Time"):
+	const day = 24 * 60 * 60
+	switch kind, seconds := w.next(), v.Unix(); {
+	case kind != kindTime && kind != kindDate:
+		w.mismatch("Time")
 	case seconds < first || seconds >= end:
 		w.outOfRange()
-	default:
+	case kind == kindTime:
 		w.put64(uint64((seconds-epoch)*1e6 + int64(v.Nanosecond()/1e3)))
+	default: // Counting from first, a midnight, rounds down before 1970 too.
+		w.put32(uint32((seconds-first)/day + (first-epoch)/day))
 	}
 }
 
-// Any writes to a column of any type that pgx can encode v for, such as uuid or inet. Unlike the
-// other methods it allocates.
+// Any writes what no other method does: a fraction to a numeric column, or a value of another type
+// that pgx knows, such as uuid or inet. Unlike the other methods it allocates.
 func (w *Row) Any(v any) {
-	if w.next() == kindFailed {
+	// For the other types pgx would cut off a fraction, drop a time's zone or wrap around.
+	if kind := w.next(); kind != kindOther && kind != kindNumeric {
+		w.mismatch("Any")
+		return
+	}
+	// Or it would send a string's bytes as if they were the binary form.
+	if _, known := w.types.TypeForOID(w.target.oid); !known {
+		w.fail(fmt.Errorf("pgx does not know its type %s: register it in the connection's TypeMap", w.target.typeName))
 		return
 	}
 	encoded, err := w.types.Encode(w.target.oid, pgtype.BinaryFormatCode, v, []byte{})
@@ -163,7 +181,7 @@ func (w *Row) Array(n int) {
 	default:
 		w.elements, w.arrayStart = n, len(w.buf)
 		// The length to come, dimensions, flags, element type, size and lower bound.
-		for _, field := range [...]uint32{0, 1, 0, w.target.element.oid, uint32(n), 1} {
+		for _, field := range [...]uint32{0, 1, 0, w.target.elementOID, uint32(n), 1} {
 			w.buf = binary.BigEndian.AppendUint32(w.buf, field)
 		}
 	}
@@ -251,6 +269,10 @@ func (w *Row) putLength(n int) bool {
 	}
 	w.buf = binary.BigEndian.AppendUint32(w.buf, uint32(n))
 	return true
+}
+
+func (w *Row) put32(v uint32) {
+	w.buf = binary.BigEndian.AppendUint32(append(w.buf, 0, 0, 0, 4), v)
 }
 
 func (w *Row) put64(v uint64) {

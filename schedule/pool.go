@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -36,6 +37,9 @@ const defaultWindow = 1024
 type queue struct{ first, last *task }
 
 func (p *Pool) init() error {
+	if p == nil {
+		return errors.New("schedule: the pool is nil")
+	}
 	if p.Workers < 0 || p.Window < 0 {
 		return fmt.Errorf("schedule: Pool.Workers (%d) and Pool.Window (%d) must not be negative", p.Workers, p.Window)
 	}

@@ -7,6 +7,7 @@ package schedule
 
 import (
 	"context"
+	"errors"
 	"iter"
 )
 
@@ -33,6 +34,9 @@ func Run[K comparable](ctx context.Context, pool *Pool, items iter.Seq[Item[K]])
 	if err := pool.init(); err != nil {
 		return err
 	}
+	if items == nil {
+		return errors.New("schedule: the sequence is nil")
+	}
 	g := newGroup(ctx, pool)
 	defer g.close()
 
@@ -55,6 +59,9 @@ const chunksPerWorker = 4
 // Each calls do for 0 to n-1 in any order, and is otherwise as [Run]. It hands the calls to the
 // workers in chunks, so they can be very short.
 func Each(ctx context.Context, pool *Pool, n int, do func(ctx context.Context, i int) error) error {
+	if do == nil {
+		return errors.New("schedule: Each has no function")
+	}
 	return Run(ctx, pool, func(yield func(Item[struct{}]) bool) {
 		size := (n-1)/chunksPerWorker/pool.places + 1
 		for first := 0; first < n; first += size {

@@ -305,6 +305,12 @@ func TestEachCallsEveryIndexOnce(t *testing.T) {
 	})
 }
 
+func TestRefusesNil(t *testing.T) {
+	assert.ErrorContains(t, schedule.Each(t.Context(), nil, 1, func(context.Context, int) error { return nil }), "the pool is nil")
+	assert.ErrorContains(t, schedule.Each(t.Context(), new(schedule.Pool), 1, nil), "no function")
+	assert.ErrorContains(t, schedule.Run[int](t.Context(), new(schedule.Pool), nil), "the sequence is nil")
+}
+
 func TestRefusesBadInput(t *testing.T) {
 	t.Parallel()
 	assert.ErrorContains(t, on(&schedule.Pool{Workers: -1})(t.Context(), nil), "Pool.Workers (-1)")
