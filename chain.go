@@ -7,8 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/chainsink/chainsink/internal/undo"
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -126,27 +124,6 @@ func (c *Chain) find(name string) (*destination, error) {
 		return d, nil
 	}
 	return nil, Permanent(&ConfigError{"name", fmt.Errorf("no index %q is registered on chain %s", name, c.config.Name)})
-}
-
-func (c *Chain) undoSet(d *destination, id int64) undo.Set {
-	set := undo.Set{Schema: c.db.schema, ID: id, Chain: c.config.Name, Index: d.name, Tables: d.tables}
-	if d.hasTimers() {
-		timers := undo.Table{Name: pgx.Identifier{c.db.schema, "timers"}.Sanitize(), Journaled: true, Chain: "chain", Index: "destination"}
-		set.Tables = append([]undo.Table{timers}, d.tables...)
-	}
-	return set
-}
-
-func (c *Chain) emit(event Event) {
-	if c.config.OnEvent == nil {
-		return
-	}
-	if err := guard(func() error {
-		c.config.OnEvent(event)
-		return nil
-	}); err != nil {
-		c.config.Logger.Error("OnEvent failed", "error", err)
-	}
 }
 
 // signal wakes whoever waits on wake, now or next.

@@ -3,7 +3,6 @@ package chainsink
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -188,23 +187,6 @@ func (c *Chain) queueInsert(statements *pgx.Batch, mv move, others map[string]st
 	c.queueNotify(statements, mv.name, "insert", mv.batch.Range)
 }
 
-func (c *Chain) pruneRows(ctx context.Context, tx pgx.Tx, d *destination, id int64, height uint64) error {
-	if err := c.callPrune(ctx, tx, d, height); err != nil {
-		return err
-	}
-	return c.undoSet(d, id).Prune(ctx, tx, height)
-}
-
-func (c *Chain) callPrune(ctx context.Context, tx pgx.Tx, d *destination, height uint64) error {
-	if d.prune == nil {
-		return nil
-	}
-	if err := callHandler(tx, func(tx pgx.Tx) error { return d.prune(ctx, tx, Fork{c.config.Name, height}) }); err != nil {
-		return fmt.Errorf("prune from block %d: %w", height, err)
-	}
-	return nil
-}
-
 // finishCommit trims the journals and, last of all because every writer on the chain shares that
 // row, moves the main task's position.
 func (s *step) finishCommit(ctx context.Context, tx pgx.Tx, moves []move, reached uint64) error {
@@ -231,60 +213,4 @@ func (s *step) mainReached(moves []move) (next uint64) {
 		}
 	}
 	return next
-}
-
-// Notification is the JSON payload of the NOTIFY that each commit sends for each destination that
-// it changed. The channel is named after [Config.Schema].
-type Notification struct {
-	Chain       string `json:"chain"`
-	Destination string `json:"destination"`
-	// Action is "insert" or "prune".
-	Action string `json:"action"`
-	// First and Last are the heights inserted or undone, both included.
-	First uint64 `json:"first"`
-	Last  uint64 `json:"last"`
-}
-
-func (c *Chain) queueNotify(statements *pgx.Batch, name, action string, heights Range) {
-	payload, _ := json.Marshal(Notification{c.config.Name, name, action, heights.First, heights.Last})
-	statements.Queue(`SELECT pg_notify($1::text, $2::text)`, c.db.schema, string(payload))
-}
-
-// announce logs a commit, and tells the host.
-func (s *step) announce(moves []move, took time.Duration) {
-	s.advanced.Store(true)
-	s.progressed()
-	pruned := Pruned{Task: s.id, Range: Range{First: never}}
-	inserted := map[*batch]*Inserted{}
-	var order []*Inserted
-	for _, mv := range moves {
-		if mv.fork != nil {
-			pruned.Destinations = append(pruned.Destinations, mv.name)
-			pruned.Range = Range{min(pruned.Range.First, mv.fork.height), max(pruned.Range.Last, mv.next-1)}
-		}
-		if b := mv.batch; b != nil {
-			if inserted[b] == nil {
-				inserted[b] = &Inserted{s.id, b.Range, map[string]int{}, map[string]int{}, b.bytes, b.loadTime, took}
-				order = append(order, inserted[b])
-			}
-			inserted[b].Rows[mv.name] = mv.part.rows.count()
-			if skips := mv.part.skipped; skips.count > 0 {
-				inserted[b].Skipped[mv.name] = skips.count
-				mv.warnOfSkips(s.log, skips)
-			}
-		}
-	}
-	if len(pruned.Destinations) > 0 {
-		s.log.Warn("undid a reorg", "blocks", pruned.Range.String(), "depth", pruned.Range.Len(), "destinations", pruned.Destinations)
-		s.emit(pruned)
-	}
-	for _, e := range order {
-		rows := 0
-		for _, count := range e.Rows {
-			rows += count
-		}
-		s.log.Info("inserted", "blocks", e.Range.String(), "rows", rows, "head", s.head.Height,
-			"load", e.Load.Round(time.Millisecond), "insert", e.Insert.Round(time.Millisecond))
-		s.emit(*e)
-	}
 }

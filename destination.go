@@ -2,8 +2,12 @@ package chainsink
 
 import (
 	"context"
+	"errors"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/chainsink/chainsink/internal/undo"
 )
 
 // A Destination writes rows of type R to the host's tables. It is registered through an [Index].
@@ -56,4 +60,33 @@ type Fork struct {
 	Chain string
 	// Height is the first height to undo.
 	Height uint64
+}
+
+// lentTx is a transaction that a handler may use but not end.
+type lentTx struct{ pgx.Tx }
+
+var (
+	errEndedTx     = errors.New("the library ends this transaction, because it also moves the cursor")
+	errSwallowedTx = errors.New("a handler returned nil after a statement of its transaction had failed")
+)
+
+func (lentTx) Commit(context.Context) error   { return errEndedTx }
+func (lentTx) Rollback(context.Context) error { return errEndedTx }
+
+// callHandler runs the host's code in tx, and checks that it left the transaction usable.
+func callHandler(tx pgx.Tx, handler func(pgx.Tx) error) error {
+	if err := guard(func() error { return handler(lentTx{tx}) }); err != nil {
+		return undo.Explain(err)
+	}
+	switch conn := tx.Conn().PgConn(); {
+	case conn.IsClosed():
+		return pgconn.ErrConnClosed
+	case conn.IsBusy():
+		return Permanent(errors.New("a handler returned without closing its rows or batch results"))
+	case conn.TxStatus() == 'E':
+		return errSwallowedTx
+	case conn.TxStatus() != 'T':
+		return errEndedTx
+	}
+	return nil
 }

@@ -61,7 +61,7 @@ func (e *DeepReorgError) Error() string {
 		"check that the node is on the right chain, then rewind the destination to before the fork or reset it", e.Floor)
 }
 
-// TableError reports a table that cannot be undone, and says why.
+// TableError reports a table that cannot be undone. Its fields are the Table, the Problem and the Remedy.
 type TableError = undo.TableError
 
 // DestinationError reports a failure that concerns one destination only.

@@ -66,3 +66,54 @@ func (Inserted) event() {}
 func (Pruned) event()   {}
 func (Fault) event()    {}
 func (Standby) event()  {}
+
+func (c *Chain) emit(event Event) {
+	if c.config.OnEvent == nil {
+		return
+	}
+	if err := guard(func() error {
+		c.config.OnEvent(event)
+		return nil
+	}); err != nil {
+		c.config.Logger.Error("OnEvent failed", "error", err)
+	}
+}
+
+// announce logs a commit, and tells the host.
+func (s *step) announce(moves []move, took time.Duration) {
+	s.advanced.Store(true)
+	s.progressed()
+	pruned := Pruned{Task: s.id, Range: Range{First: never}}
+	inserted := map[*batch]*Inserted{}
+	var order []*Inserted
+	for _, mv := range moves {
+		if mv.fork != nil {
+			pruned.Destinations = append(pruned.Destinations, mv.name)
+			pruned.Range = Range{min(pruned.Range.First, mv.fork.height), max(pruned.Range.Last, mv.next-1)}
+		}
+		if b := mv.batch; b != nil {
+			if inserted[b] == nil {
+				inserted[b] = &Inserted{s.id, b.Range, map[string]int{}, map[string]int{}, b.bytes, b.loadTime, took}
+				order = append(order, inserted[b])
+			}
+			inserted[b].Rows[mv.name] = mv.part.rows.count()
+			if skips := mv.part.skipped; skips.count > 0 {
+				inserted[b].Skipped[mv.name] = skips.count
+				mv.warnOfSkips(s.log, skips)
+			}
+		}
+	}
+	if len(pruned.Destinations) > 0 {
+		s.log.Warn("undid a reorg", "blocks", pruned.Range.String(), "depth", pruned.Range.Len(), "destinations", pruned.Destinations)
+		s.emit(pruned)
+	}
+	for _, e := range order {
+		rows := 0
+		for _, count := range e.Rows {
+			rows += count
+		}
+		s.log.Info("inserted", "blocks", e.Range.String(), "rows", rows, "head", s.head.Height,
+			"load", e.Load.Round(time.Millisecond), "insert", e.Insert.Round(time.Millisecond))
+		s.emit(*e)
+	}
+}

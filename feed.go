@@ -3,7 +3,10 @@ package chainsink
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strconv"
+	"sync"
 )
 
 // A Feed is a filter and a decoder: what a destination needs loaded, and how a block becomes its
@@ -72,49 +75,42 @@ func newFeed[Q, T, R any](filter Q, decode func(context.Context, Block[T], *Keys
 	return feed
 }
 
-// A Watcher describes a feed that follows a growing set of keys, such as a factory's children.
-// The library stores the set with the cursor, and prunes it with the rows. [Chain.Watch] adds keys
-// from outside.
-type Watcher[Q, T, R any] struct {
-	// Identity stands for the filter in the sense of [NewFeed]. Seeds are part of the identity too.
-	Identity Q
-
-	// Seeds are the keys that are watched from the start.
-	Seeds []string
-
-	// Filter returns the filter for the given keys, which it must not change. If the filter would
-	// serve for any keys at all, it is complete. If not, a range is loaded again when it turns out
-	// to need a key that was found meanwhile.
-	Filter func(keys []string) (filter Q, complete bool)
-
-	// Discover, if set, adds the keys that a block creates. It gets blocks in chain order, and gets
-	// a block again for as long as it finds new keys in it.
-	Discover func(block Block[T], keys *Keys)
-
-	// Decode is as in [NewFeed]. The keys are final up to the block's height.
-	Decode func(ctx context.Context, block Block[T], keys *Keys, rows []R) ([]R, error)
+// Skip tells of something that a feed selected and cannot read, such as a log with another layout.
+// ctx is the decoder's. Once the batch is committed, it counts in [Inserted.Skipped]. The logger is
+// warned when a destination's count reaches 1, 10, 100 and so on.
+func Skip(ctx context.Context, reason error) {
+	if t, ok := ctx.Value(tallyKey{}).(*tally); ok {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.add(skipped{1, reason})
+	}
 }
 
-// Feed returns the watcher as a feed.
-func (w Watcher[Q, T, R]) Feed() Feed[R] {
-	if w.Decode == nil {
-		return Feed[R]{Err: errNoDecoder}
-	}
-	if w.Filter == nil {
-		return Feed[R]{Err: fmt.Errorf("its filter: %w", errRequired)}
-	}
-	feed := newFeed(w.Identity, w.Decode)
-	feed.seeds = w.Seeds
-	feed.filterFor = func(keys []string) (any, bool) { return w.Filter(keys) }
-	if w.Discover != nil {
-		feed.discover = func(blocks any, keys *Keys) {
-			for _, block := range blocks.([]Block[T]) {
-				for before := -1; before != len(keys.found); {
-					before = len(keys.found)
-					w.Discover(block, keys)
-				}
-			}
-		}
-	}
-	return feed
+// skipped counts what a destination's decoder could not read, and keeps the first reason.
+type skipped struct {
+	count  int
+	reason error
 }
+
+func (s *skipped) add(more skipped) {
+	if s.count == 0 {
+		s.reason = more.reason
+	}
+	s.count += more.count
+}
+
+func (d *destination) warnOfSkips(log *slog.Logger, s skipped) {
+	total := d.skipped.Add(uint64(s.count))
+	before := total - uint64(s.count)
+	if before == 0 || len(strconv.FormatUint(total, 10)) > len(strconv.FormatUint(before, 10)) {
+		log.Warn("skipped what could not be read", "destination", d.name, "count", total, "example", s.reason)
+	}
+}
+
+// A tally is where a decoder's context takes [Skip].
+type tally struct {
+	mu sync.Mutex
+	skipped
+}
+
+type tallyKey struct{}

@@ -10,6 +10,53 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// A Watcher describes a feed that follows a growing set of keys, such as a factory's children.
+// The library stores the set with the cursor, and prunes it with the rows. [Chain.Watch] adds keys
+// from outside.
+type Watcher[Q, T, R any] struct {
+	// Identity stands for the filter in the sense of [NewFeed]. Seeds are part of the identity too.
+	Identity Q
+
+	// Seeds are the keys that are watched from the start.
+	Seeds []string
+
+	// Filter returns the filter for the given keys, which it must not change. If the filter would
+	// serve for any keys at all, it is complete. If not, a range is loaded again when it turns out
+	// to need a key that was found meanwhile.
+	Filter func(keys []string) (filter Q, complete bool)
+
+	// Discover, if set, adds the keys that a block creates. It gets blocks in chain order, and gets
+	// a block again for as long as it finds new keys in it.
+	Discover func(block Block[T], keys *Keys)
+
+	// Decode is as in [NewFeed]. The keys are final up to the block's height.
+	Decode func(ctx context.Context, block Block[T], keys *Keys, rows []R) ([]R, error)
+}
+
+// Feed returns the watcher as a feed.
+func (w Watcher[Q, T, R]) Feed() Feed[R] {
+	if w.Decode == nil {
+		return Feed[R]{Err: errNoDecoder}
+	}
+	if w.Filter == nil {
+		return Feed[R]{Err: fmt.Errorf("its filter: %w", errRequired)}
+	}
+	feed := newFeed(w.Identity, w.Decode)
+	feed.seeds = w.Seeds
+	feed.filterFor = func(keys []string) (any, bool) { return w.Filter(keys) }
+	if w.Discover != nil {
+		feed.discover = func(blocks any, keys *Keys) {
+			for _, block := range blocks.([]Block[T]) {
+				for before := -1; before != len(keys.found); {
+					before = len(keys.found)
+					w.Discover(block, keys)
+				}
+			}
+		}
+	}
+	return feed
+}
+
 // Watch adds keys to a destination whose feed is a [Watcher], from any process and while it runs.
 // They count from the height from or, with [Latest], from the first height not yet indexed. They
 // stay through reorgs, rewinds and resets, and adding one again does no harm.

@@ -2,12 +2,9 @@ package chainsink
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Status is how a destination fares. It is the status column of the destinations table.
@@ -70,29 +67,4 @@ func (c *Chain) List(ctx context.Context) ([]State, error) {
 	}, `
 		SELECT d.name, d.version, d.task, d.status, d.error, d.start, d.next, d.floor, c.head, d.generation, d.updated_at
 		FROM {schema}.destinations d JOIN {schema}.chains c ON c.name = d.chain WHERE d.chain = $1::text ORDER BY d.name`, chain)
-}
-
-// WaitFor returns once a destination has committed height. It needs only the Name, DB and Schema of
-// config, so that a reader in another program can call it. It polls, which works through any
-// pooler, and it waits for a destination that is not registered yet, has failed or has stopped.
-func WaitFor(ctx context.Context, config Config, destination string, height uint64) error {
-	config = config.withDefaults()
-	if err := config.validate(); err != nil {
-		return err
-	}
-	db := database{pool: config.DB, schema: config.Schema}
-	for tries := 0; ; tries++ {
-		reached, err := fetch(ctx, db, pgx.RowTo[bool], `
-			SELECT true FROM {schema}.destinations
-			WHERE chain = $1::text AND name = $2::text AND next > $3::bigint AND status <> 'removed' AND tip_hash IS NOT NULL`,
-			config.Name, destination, min(height, maxHeight))
-		pgErr, _ := errors.AsType[*pgconn.PgError](err)
-		notMigrated := pgErr != nil && pgErr.Code == "42P01"
-		if len(reached) > 0 || err != nil && !isTransient(err, true) && !notMigrated {
-			return err
-		}
-		if err := sleep(ctx, backoff(tries, 2*time.Millisecond, 50*time.Millisecond), nil); err != nil {
-			return fmt.Errorf("wait for %q to reach block %d: %w", destination, height, err)
-		}
-	}
 }

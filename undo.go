@@ -1,6 +1,13 @@
 package chainsink
 
-import "github.com/chainsink/chainsink/internal/undo"
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chainsink/chainsink/internal/undo"
+)
 
 // Undo names tables that the library restores in a prune: [Rows], [Journal] or [Tables].
 //
@@ -51,4 +58,30 @@ func (t Tables) tables() []undo.Table {
 		}
 	}
 	return all
+}
+
+func (c *Chain) undoSet(d *destination, id int64) undo.Set {
+	set := undo.Set{Schema: c.db.schema, ID: id, Chain: c.config.Name, Index: d.name, Tables: d.tables}
+	if d.hasTimers() {
+		timers := undo.Table{Name: pgx.Identifier{c.db.schema, "timers"}.Sanitize(), Journaled: true, Chain: "chain", Index: "destination"}
+		set.Tables = append([]undo.Table{timers}, d.tables...)
+	}
+	return set
+}
+
+func (c *Chain) pruneRows(ctx context.Context, tx pgx.Tx, d *destination, id int64, height uint64) error {
+	if err := c.callPrune(ctx, tx, d, height); err != nil {
+		return err
+	}
+	return c.undoSet(d, id).Prune(ctx, tx, height)
+}
+
+func (c *Chain) callPrune(ctx context.Context, tx pgx.Tx, d *destination, height uint64) error {
+	if d.prune == nil {
+		return nil
+	}
+	if err := callHandler(tx, func(tx pgx.Tx) error { return d.prune(ctx, tx, Fork{c.config.Name, height}) }); err != nil {
+		return fmt.Errorf("prune from block %d: %w", height, err)
+	}
+	return nil
 }
