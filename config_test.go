@@ -134,7 +134,7 @@ func TestTableOfTwoCursorsNeedsAColumnToTellThemApart(t *testing.T) {
 	undo.Chain = "chain"
 	require.NoError(t, converge("1", undo))
 	require.NoError(t, converge("2", undo))
-	chains["1"].Fork(1)
+	chains["1"].ForkAt(1)
 	chains["1"].Mine()
 	require.NoError(t, converge("1", undo))
 	assert.Equal(t, []string{"(2,1)"}, f.rows("shared"))

@@ -48,7 +48,7 @@ func exercise(f *fixture, midway func()) {
 		f.waitForHead(name)
 	}
 	midway()
-	f.Fork(296)
+	f.ForkAt(296)
 	f.grow(8)
 	f.waitForHead("journaled")
 	require.NoError(f.t, chain.Watch(f.ctx(), "watched", 0, []byte("a")))
@@ -222,7 +222,7 @@ func TestThreeReplicas(t *testing.T) {
 	// The first is cut off, so its lease has to expire. The next one gives its lease up.
 	wires[0].frozen.Store(true)
 	f.eventually(func() bool { return calls[1].Load()+calls[2].Load() > 0 }, "one takes over")
-	f.Fork(8)
+	f.ForkAt(8)
 	f.grow(5)
 	f.waitForHead("ledger")
 	leader := 1

@@ -45,7 +45,7 @@ func Example() {
 	err := chainsink.Converge(ctx, chainsink.NewChain(config, source, deposits))
 	show(config, err, "TABLE deposits")
 
-	source.Fork(2)
+	source.ForkAt(2)
 	source.Mine(deposit{Account: "carol", Amount: 9})
 	err = chainsink.Converge(ctx, chainsink.NewChain(config, source, deposits))
 	show(config, err, "TABLE deposits")
@@ -150,7 +150,7 @@ func ExampleIndex_noFeed() {
 	chain := chainsink.NewChain(config, source, clock)
 	show(config, chainsink.Converge(ctx, chain), "TABLE totals")
 
-	source.Fork(20)
+	source.ForkAt(20)
 	source.Skip(2)
 	source.Mine()
 	show(config, chainsink.Converge(ctx, chain), "TABLE totals")

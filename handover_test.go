@@ -75,7 +75,7 @@ func TestNewVersionIsBuiltBesideLiveAndHandedOver(t *testing.T) {
 
 	// The main task goes on, through a reorg, while the backfill is stuck.
 	require.NoError(t, chainsink.WaitFor(f.ctx(), f.config, "v2", 0))
-	f.Fork(498)
+	f.ForkAt(498)
 	f.grow(10)
 	f.waitForHead("ledger")
 	state := f.state("v2")
@@ -118,7 +118,7 @@ func TestRivalBackfillsInOtherProcessesExitOnHandover(t *testing.T) {
 	assert.Equal(t, chainsink.StatusInProgress, state.Status)
 	assert.Zero(t, exited.Load(), "losing to a rival is no handover")
 
-	f.Fork(595)
+	f.ForkAt(595)
 	f.grow(20)
 	f.follow(newChain())
 	require.NoError(t, backfills.Wait())
@@ -145,7 +145,7 @@ func TestOthersCarryOnWithoutAFailedDestination(t *testing.T) {
 	f.waitForHead("dependent")
 
 	broken.Store(true)
-	f.Fork(18)
+	f.ForkAt(18)
 	f.grow(300)
 	f.waitForHead("ledger")
 	f.eventually(func() bool { return f.state("flaky").Status == chainsink.StatusFailed }, "failed")
@@ -164,7 +164,7 @@ func TestDependentIsInsertedAfterAndPrunedBefore(t *testing.T) {
 	child.DependsOn = []string{"ledger"}
 	f.grow(400)
 	require.NoError(t, f.converge(child, f.ledger()))
-	f.Fork(395)
+	f.ForkAt(395)
 	f.grow(7)
 	require.NoError(t, f.converge(child, f.ledger()))
 	f.requireExact("ledger", "child")
@@ -225,7 +225,7 @@ func TestAFailedDependentIsPrunedBeforeItsDependency(t *testing.T) {
 	reader.DependsOn = []string{"ledger"}
 	require.NoError(t, f.converge(f.ledger(), reader))
 
-	f.Fork(6)
+	f.ForkAt(6)
 	f.grow(5)
 	broken := reader
 	broken.Destination = chainsink.InsertFunc[row](func(context.Context, pgx.Tx, chainsink.Batch[row]) error { return errors.New("broken") })

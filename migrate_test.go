@@ -42,7 +42,7 @@ func TestHostAppliesTheMigrationsItself(t *testing.T) {
 	f.exec(triggers)
 	require.NoError(t, f.converge(x))
 
-	f.Fork(2)
+	f.ForkAt(2)
 	f.Mine()
 	require.NoError(t, f.converge(x))
 	assert.Equal(t, "1", f.steps())

@@ -144,7 +144,7 @@ func (w *world) mine(n uint64) {
 func (w *world) fork() {
 	height := w.highest + 1 - w.depth + w.upTo(w.depth-1)
 	w.t.Logf("fork at %d of %d", height, w.chain.Next()-1)
-	w.chain.Fork(height)
+	w.chain.ForkAt(height)
 	w.mine(1 + w.upTo(w.depth))
 }
 
@@ -376,7 +376,7 @@ func (w *world) checkDeepFork() {
 	require.NoError(w.t, w.converge(w.newChain(w.pool, w.db.Schema, w.batchSize, w.everyName())))
 	before := snapshot()
 
-	w.chain.Fork(w.highest - w.depth - w.upTo(1))
+	w.chain.ForkAt(w.highest - w.depth - w.upTo(1))
 	for end := w.highest + w.upTo(2); w.chain.Next() <= end; {
 		w.chain.Mine(event{"a", 1})
 	}

@@ -77,7 +77,7 @@ func TestStartingOverOnAMuchShorterChain(t *testing.T) {
 			f := newFixture(t)
 			f.grow(50)
 			require.NoError(t, f.converge(f.ledger()))
-			f.Fork(3)
+			f.ForkAt(3)
 			f.grow(5)
 			require.NoError(t, undo(f.ctx(), f.chain(f.ledger())))
 			require.NoError(t, f.converge(f.ledger()))

@@ -41,7 +41,7 @@ func TestForks(t *testing.T) {
 			require.NoError(t, f.converge(f.ledger()))
 			before := f.rows("ledger")
 
-			f.Fork(tc.at)
+			f.ForkAt(tc.at)
 			f.Skip(tc.skip)
 			f.grow(tc.grow)
 			err := f.converge(f.ledger())
@@ -65,11 +65,11 @@ func TestSmallPrunesDoNotAddUp(t *testing.T) {
 	f.grow(30)
 	require.NoError(t, f.converge(f.ledger()))
 	for _, height := range []uint64{27, 24, 21} {
-		f.Fork(height)
+		f.ForkAt(height)
 		f.grow(1)
 		require.NoError(t, f.converge(f.ledger()))
 	}
-	f.Fork(20)
+	f.ForkAt(20)
 	f.grow(1)
 	require.ErrorAs(t, f.converge(f.ledger()), new(*chainsink.DeepReorgError))
 }
@@ -93,7 +93,7 @@ func TestForkUnderTheStartPrunesFromTheStart(t *testing.T) {
 	x := f.ledger()
 	x.Start = 28
 	require.NoError(t, f.converge(x))
-	f.Fork(25)
+	f.ForkAt(25)
 	f.grow(8)
 	require.NoError(t, f.converge(x))
 	assert.Equal(t, f.canonical(28, 32), f.rows("ledger"))
@@ -105,7 +105,7 @@ func TestForkUnderAStop(t *testing.T) {
 	x := f.ledger()
 	x.Stop = new(uint64(8))
 	require.NoError(t, f.converge(x))
-	f.Fork(7)
+	f.ForkAt(7)
 	f.grow(30)
 	require.NoError(t, chainsink.Follow(f.ctx(), f.chain(x)))
 	assert.Equal(t, f.canonical(0, 8), f.rows("ledger"))
@@ -121,7 +121,7 @@ func TestConfirmationsAndFinality(t *testing.T) {
 	converge := func() error { return f.converge(f.ledger(), confirmed, final, prunable) }
 	require.NoError(t, converge())
 
-	f.Fork(18)
+	f.ForkAt(18)
 	f.grow(4)
 	f.Finalize(12)
 	require.NoError(t, converge())
@@ -131,7 +131,7 @@ func TestConfirmationsAndFinality(t *testing.T) {
 	assert.Equal(t, f.canonical(0, 20), f.rows("prunable"))
 
 	before := f.rows("confirmed")
-	f.Fork(18)
+	f.ForkAt(18)
 	f.grow(6)
 	err := converge()
 	require.ErrorAs(t, err, new(*chainsink.DeepReorgError))
@@ -145,7 +145,7 @@ func TestPruneAndReplacementShareATransaction(t *testing.T) {
 	f.config.MaxBatchBlocks = 1
 	require.NoError(t, f.converge(f.ledger()))
 	before := f.rows("ledger")
-	f.Fork(15)
+	f.ForkAt(15)
 	f.grow(6)
 
 	listener, err := pgx.Connect(f.ctx(), f.db.URL)
@@ -172,7 +172,7 @@ func TestNoConnectionIsHeldWhileAForkIsSearched(t *testing.T) {
 	f := newFixture(t)
 	f.grow(20)
 	require.NoError(t, f.converge(f.ledger()))
-	f.Fork(12)
+	f.ForkAt(12)
 	f.grow(9)
 	var calls atomic.Int32
 	f.BeforeCall = func(context.Context, string) error {

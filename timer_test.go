@@ -108,7 +108,7 @@ func TestReorgUndoesSchedulingAndFiring(t *testing.T) {
 	require.NoError(t, f.converge(f.traced(false)))
 	assert.Equal(t, `1; 3; "kept"@5`, f.steps())
 
-	f.Fork(3)
+	f.ForkAt(3)
 	f.Mine()
 	require.NoError(t, f.converge(f.traced(false)))
 	assert.Equal(t, `1`, f.steps())

@@ -80,17 +80,17 @@ func (c *Chain[E]) Next() uint64 {
 	return c.next
 }
 
-// Fork drops the blocks from height up, so that the next is mined there. Genesis always stays.
-func (c *Chain[E]) Fork(height uint64) {
+// ForkAt drops the blocks from height up, so that the next is mined there. Genesis always stays.
+func (c *Chain[E]) ForkAt(height uint64) {
 	defer c.lock()()
 	c.next = min(c.next, max(1, height))
 	c.blocks = c.blocks[:c.below(c.next)]
 }
 
-// Drop is [Chain.Fork] by depth: it drops the last n blocks, and the empty heights before them.
-func (c *Chain[E]) Drop(n int) {
+// Fork drops the last depth blocks, and the empty heights before them. Genesis always stays.
+func (c *Chain[E]) Fork(depth int) {
 	defer c.lock()()
-	c.blocks = c.blocks[:max(1, len(c.blocks)-n)]
+	c.blocks = c.blocks[:max(1, len(c.blocks)-depth)]
 	c.next = c.blocks[len(c.blocks)-1].Height + 1
 }
 

@@ -70,7 +70,7 @@ func ledgerTest(destination ledger) chainsinktest.DestinationTest {
 			return chainsink.NewChain(config, source, chainsink.Index[payment]{Name: "ledger", Feed: feed, Destination: new(destination)})
 		},
 		Mine: func(random *rand.Rand) { source.Mine(1+random.Int64N(100), 1+random.Int64N(100)) },
-		Fork: source.Drop,
+		Fork: source.Fork,
 	}
 }
 

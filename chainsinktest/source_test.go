@@ -34,7 +34,7 @@ func sourceTest(node *chain, source chainsink.Source[chainsinktest.Filter, []str
 			return items
 		},
 		Items: func(block chainsink.Block[[]string]) []string { return block.Data },
-		Fork:  node.Drop,
+		Fork:  node.Fork,
 	}
 }
 

@@ -129,7 +129,7 @@ func TestDepositWebhooks(t *testing.T) {
 	mine(20, "a confirmed", 0)
 	orphaned := source.Mine("b")
 	mine(2, "a confirmed, b pending", 0)
-	source.Fork(orphaned.Height)
+	source.ForkAt(orphaned.Height)
 	source.Mine("c")
 	mine(2, "a confirmed, c pending", 0)
 	mine(1, "a confirmed, c confirmed", 1)

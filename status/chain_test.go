@@ -84,7 +84,7 @@ func TestLeaderAndStandby(t *testing.T) {
 	standby := replica(status.Config{})
 	await(standby, readyAt(500, status.Standby))
 
-	source.Fork(499)
+	source.ForkAt(499)
 	source.Mine(2)
 	await(leader, func(t *assert.CollectT, report status.Report, _ status.Task) {
 		require.Len(t, report.Chains[0].Reorgs, 1)

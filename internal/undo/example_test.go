@@ -35,7 +35,7 @@ func spendAndFork(t *testing.T, ddl, spend string, index chainsink.Index[deposit
 	require.NoError(t, chainsink.Converge(t.Context(), chain))
 	_, err = db.Pool.Exec(t.Context(), spend)
 	require.NoError(t, err)
-	source.Fork(2)
+	source.ForkAt(2)
 	source.Mine(5)
 	err = chainsink.Converge(t.Context(), chain)
 	require.NoError(t, db.Pool.QueryRow(t.Context(), `SELECT balance FROM balances`).Scan(&balance))
