@@ -6,11 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 
@@ -105,6 +108,8 @@ func (c Config) validate() error {
 	switch {
 	case c.Client == nil:
 		return invalid("Client", errors.New("it is required"))
+	case c.ShareBlocks > math.MaxInt32:
+		return invalid("ShareBlocks", fmt.Errorf("it must be at most %d", math.MaxInt32))
 	case c.MaxAttempts < 0:
 		return invalid("MaxAttempts", errors.New("it must not be negative"))
 	case c.StallAfter < 0:
@@ -206,7 +211,13 @@ func (b *backfill) enqueue(ctx context.Context) error {
 		return nil
 	}
 	results, err := b.config.Client.InsertMany(ctx, params)
-	if err != nil {
+	const undefinedTable = "42P01"
+	switch refusal, refused := errors.AsType[*pgconn.PgError](err); {
+	case refused && refusal.Code == undefinedTable:
+		return invalid("Client", fmt.Errorf("apply River's migrations to its database: %w", err))
+	case err != nil && strings.HasPrefix(err.Error(), "queue name"): // River gives this error no type.
+		return invalid("Queue", err)
+	case err != nil:
 		return fmt.Errorf("enqueue River jobs: %w", err)
 	}
 	for _, result := range results {
@@ -234,6 +245,9 @@ func (b *backfill) inspect(job *rivertype.JobRow) {
 		b.jobs, b.reported = nil, 0
 	case len(job.Errors) > b.reported:
 		report("will be retried by River")
+	case quiet >= b.config.StallAfter && metadataOf(job).Snoozes > 0:
+		report(fmt.Sprintf("has stalled the backfill: it is %s, and has run out of Worker.JobTimeout %d times", job.State, metadataOf(job).Snoozes))
+		b.quietSince = time.Now()
 	case quiet >= b.config.StallAfter && job.State == rivertype.JobStateAvailable:
 		report(fmt.Sprintf("has stalled the backfill: no worker has taken it from the queue %q", job.Queue))
 		b.quietSince = time.Now()
@@ -245,11 +259,18 @@ func (b *backfill) inspect(job *rivertype.JobRow) {
 
 // cancelledItself tells a job that [Worker.Work] cancelled from one that an operator did.
 func cancelledItself(job *rivertype.JobRow) bool {
-	var metadata struct {
-		AskedAt string `json:"cancel_attempted_at"`
-	}
-	return job.State == rivertype.JobStateCancelled && len(job.Errors) > 0 &&
-		json.Unmarshal(job.Metadata, &metadata) == nil && metadata.AskedAt == ""
+	return job.State == rivertype.JobStateCancelled && len(job.Errors) > 0 && metadataOf(job).CancelAskedAt == ""
+}
+
+// metadata is what River notes of a job.
+type metadata struct {
+	CancelAskedAt string `json:"cancel_attempted_at"`
+	Snoozes       int    `json:"snoozes"`
+}
+
+func metadataOf(job *rivertype.JobRow) (m metadata) {
+	_ = json.Unmarshal(job.Metadata, &m) // What cannot be read counts as absent.
+	return m
 }
 
 // report does as the chain's own tasks do: a fatal error is returned, and so is not logged.

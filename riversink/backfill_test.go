@@ -180,15 +180,33 @@ func TestJobOutOfTimeKeepsItsAttempt(t *testing.T) {
 	assert.Zero(t, r.count("river_job WHERE attempt > 1"))
 }
 
+func TestAJobThatNeverHasTimeIsReportedAsSuch(t *testing.T) {
+	r := newSmallRig(t).behind()
+	r.work(&riversink.Worker{Chains: []*chainsink.Chain{r.chain("worker", nil)}, JobTimeout: time.Nanosecond})
+	r.coordinate(r.chain("main", nil), riversink.Config{ShareBlocks: 100, StallAfter: time.Millisecond})
+	r.awaitFault("has run out of Worker.JobTimeout")
+}
+
+func TestWhatRiverAlwaysRefusesEndsTheRun(t *testing.T) {
+	r := newSmallRig(t).behind()
+	wait, _ := r.coordinate(r.chain("main", nil), riversink.Config{ShareBlocks: 100, Queue: "Back Fill"})
+	assert.ErrorContains(t, wait(), "riversink.Config.Queue")
+
+	r.exec("ALTER TABLE river_job RENAME TO elsewhere")
+	wait, _ = r.coordinate(r.chain("main", nil), hundreds)
+	assert.ErrorContains(t, wait(), "apply River's migrations")
+}
+
 func TestRefusals(t *testing.T) {
 	r := newSmallRig(t)
 	ordered := newIndex(r.source, "", nil)
 	ordered.OrderIndependent = false
 	chain, config := chainsink.NewChain(r.config(), r.source, ordered), riversink.Config{Client: r.client}
 	for want, task := range map[string]chainsink.Task{
-		"OrderIndependent":        riversink.Backfill(chain, "events", config),
-		`no index "other"`:        riversink.Backfill(chain, "other", config),
-		"riversink.Config.Client": riversink.Backfill(chain, "events", riversink.Config{}),
+		"OrderIndependent":             riversink.Backfill(chain, "events", config),
+		`no index "other"`:             riversink.Backfill(chain, "other", config),
+		"riversink.Config.Client":      riversink.Backfill(chain, "events", riversink.Config{}),
+		"riversink.Config.ShareBlocks": riversink.Backfill(chain, "events", riversink.Config{Client: r.client, ShareBlocks: 1 << 63}),
 	} {
 		assert.ErrorContains(t, chainsink.Converge(t.Context(), task), want)
 	}
