@@ -262,6 +262,23 @@ func TestTracesWithoutStateAreFatalOnlyOnceSettled(t *testing.T) {
 	})
 }
 
+func TestNoTracerIsAnErrorEvenAsTheSourceForgetsWhatItLearned(t *testing.T) {
+	t.Parallel()
+	chain := busyChain(1, 1)
+	var forgetful atomic.Pointer[evm.Source]
+	_, source := serve(t, chain, evmtest.Config{Hook: func(call evmtest.Call) *evmtest.Reply {
+		if source := forgetful.Load(); source != nil && call.Method == evmtest.CallTracer {
+			source.ForgetMissingMethods()
+		}
+		return nil
+	}})
+	for range 2 {
+		_, err := loadBlocks(t.Context(), source, chain, false, evm.Filter{Traces: anyCall})
+		require.ErrorContains(t, err, "traces need a node")
+		forgetful.Store(source)
+	}
+}
+
 func TestACallTreeOfTheGreatestDepth(t *testing.T) {
 	t.Parallel()
 	chain := busyChain(1, 1)
