@@ -22,19 +22,17 @@ type pipeline struct {
 	// parents are what the next batch must build on.
 	parents []Hash
 
-	// write commits a batch alone and in order. If writeRange is set, settled batches go to that
-	// instead, up to maxWriters at once.
-	write      func(context.Context, *batch) error
+	// Each lane commits a batch alone and in order. If writeRange is set, there is one lane, and its
+	// settled batches go to that instead, up to maxWriters at once.
+	lanes      []*lane
 	writeRange func(context.Context, *batch, *turn) error
 	maxWriters int
 	lastTurn   *turn
 	nudge      chan struct{}
-	// gathered fires when a lone writer has waited long enough, and is then nil.
-	gathered <-chan time.Time
 
-	// jobs are consecutive ranges that no writer has yet.
-	jobs                 []*job
-	busy, loads, writers int
+	// jobs are consecutive ranges that no lane has yet.
+	jobs        []*job
+	busy, loads int
 	// bytes counts what is loaded and not yet committed.
 	bytes int
 	// err is a writer's failure.
@@ -70,7 +68,7 @@ const loadTries = 3
 var errGoexit = Permanent(errors.New("the host's code ended its goroutine"))
 
 func (s *step) newPipeline(members []*member, next, end uint64, write func(context.Context, *batch) error) *pipeline {
-	return &pipeline{step: s, members: members, next: next, end: end, write: write, nudge: make(chan struct{}, 1)}
+	return &pipeline{step: s, members: members, next: next, end: end, lanes: []*lane{{write: write}}, nudge: make(chan struct{}, 1)}
 }
 
 // buildOn requires the first batch to build on parent, if there is one.
@@ -85,12 +83,18 @@ func (p *pipeline) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer p.goroutines.Wait()
 	defer cancel()
-	p.results, p.gathered = make(chan func()), time.After(gatherTime)
+	p.results = make(chan func())
+	for _, l := range p.lanes {
+		p.gather(l)
+	}
 
 	for p.err == nil {
 		p.discoverKeys(ctx)
-		p.startWrites(ctx)
-		if p.writers == 0 && len(p.jobs) > 0 && p.jobs[0].state == jobFailed {
+		p.deal()
+		for _, l := range p.lanes {
+			p.startWrite(ctx, l)
+		}
+		if len(p.jobs) > 0 && p.jobs[0].state == jobFailed && !slices.ContainsFunc(p.lanes, (*lane).busy) {
 			return p.jobs[0].err
 		}
 		p.startLoads(ctx)
@@ -102,8 +106,6 @@ func (p *pipeline) run(ctx context.Context) error {
 			p.busy--
 			finish()
 		case <-p.nudge:
-		case <-p.gathered:
-			p.gathered = nil
 		case <-ctx.Done():
 			return ctx.Err()
 		}

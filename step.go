@@ -248,11 +248,7 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 				return err
 			}
 		}
-		moves := make([]move, len(members))
-		for i, m := range members {
-			moves[i] = s.newMove(m, nil, b, i)
-		}
-		return s.commitApart(ctx, moves)
+		return s.commit(ctx, s.inserts(members, b))
 	})
 	p.deadline = deadline
 	for _, m := range members {
@@ -261,6 +257,8 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 
 	if p.maxWriters = s.parallelWriters(members, min(end, s.settledEnd)); p.maxWriters > 1 {
 		p.writeRange = func(ctx context.Context, b *batch, t *turn) error { return s.commitRange(ctx, members, b, t) }
+	} else if lanes, apart := s.lanesApart(members, end); lanes != nil {
+		p.lanes, p.end = lanes, apart
 	}
 
 	err := p.run(ctx)
@@ -271,6 +269,15 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 		return members[0].blame(err)
 	}
 	return err
+}
+
+// inserts returns the moves that give each member its part of a batch.
+func (s *step) inserts(members []*member, b *batch) []move {
+	moves := make([]move, len(members))
+	for i, m := range members {
+		moves[i] = s.newMove(m, nil, b, i)
+	}
+	return moves
 }
 
 // attachKeys gives a watching member its keys as they are below the height next, from the last

@@ -54,78 +54,60 @@ func (p *pipeline) nextTurn(ctx context.Context) *turn {
 // gatherTime is how long a lone writer waits for a batch to fill, from the start of the last one.
 const gatherTime = 500 * time.Millisecond
 
+// gather starts the lane's wait for its next batch.
+func (p *pipeline) gather(l *lane) {
+	l.began = time.Now()
+	nudge := p.nudge
+	time.AfterFunc(gatherTime, func() { signal(nudge) })
+}
+
 // gathering reports whether to wait for more loads. A destination that folds its rows does less
 // work the fewer batches it gets. Near the head, nothing waits.
-func (p *pipeline) gathering() bool {
-	if p.gathered == nil || p.writeRange != nil || p.loads == 0 || p.bytes >= p.pacer.commitBytes {
+func (p *pipeline) gathering(l *lane) bool {
+	if l.eager || p.writeRange != nil || p.loads == 0 || time.Since(l.began) >= gatherTime || l.queuedBytes() >= p.pacer.commitBytes {
 		return false
 	}
-	first := p.jobs[0].First
+	first := l.queue[0].First
 	return first+p.handoverGap < min(p.end, p.settledEnd) && p.next-first < p.config.MaxBatchBlocks
 }
 
-// startWrites hands a free writer the ready jobs at the front, joined into one batch.
-func (p *pipeline) startWrites(ctx context.Context) {
-	if len(p.jobs) == 0 {
+// startWrite hands a free writer the front of a lane's queue, joined into one batch.
+func (p *pipeline) startWrite(ctx context.Context, l *lane) {
+	if len(l.queue) == 0 {
 		return
 	}
 	end, limit := p.end, p.pacer.commitBytes
-	settled := p.jobs[0].First < p.settledEnd
+	settled := l.queue[0].First < p.settledEnd
 	if settled {
 		end = p.settledEnd
 	}
-	parallel := settled && p.writeRange != nil
-	if parallel {
-		if p.writers >= p.maxWriters || p.lastTurn != nil && !p.lastTurn.begun.Load() {
+	write := l.write
+	if settled && p.writeRange != nil {
+		if l.writers >= p.maxWriters || p.lastTurn != nil && !p.lastTurn.begun.Load() {
 			return
 		}
-		limit /= 3
-	} else if p.writers > 0 || p.gathering() {
-		return
-	}
-	batches, bytes := p.takeReady(end, limit)
-	if len(batches) == 0 {
-		return
-	}
-
-	write, began := p.write, time.Now()
-	if parallel {
 		t := p.nextTurn(ctx)
-		write = func(ctx context.Context, b *batch) error { return p.writeRange(ctx, b, t) }
+		write, limit = func(ctx context.Context, b *batch) error { return p.writeRange(ctx, b, t) }, limit/3
+	} else if l.writers > 0 || p.gathering(l) {
+		return
 	}
-	p.writers++
-	p.gathered = time.After(gatherTime)
+	batches, bytes := l.take(end, limit, p.config.MaxBatchBlocks)
+
+	l.writers++
+	p.gather(l)
+	began := l.began
 	p.spawn(ctx, func() error {
 		b := joinBatches(batches)
 		batches = nil // so that the rows are not held twice during the write
 		return write(ctx, b)
 	}, func(err error) {
-		p.writers--
+		l.writers--
 		p.bytes -= bytes
-		if p.err = err; err == nil {
-			p.pacer.committed(bytes, time.Since(began))
-		} else if isTransient(err, false) && !errors.Is(err, errStale) {
+		l.took, p.err = time.Since(began), err
+		if err == nil && !slices.ContainsFunc(p.lanes, func(other *lane) bool { return other.took > l.took }) {
+			p.pacer.committed(bytes, l.took) // The slowest lane sets the size.
+		} else if err != nil && isTransient(err, false) && !errors.Is(err, errStale) {
 			p.pacer.commitFailed(bytes)
 		}
 	})
-}
-
-// takeReady takes the jobs for one commit, below the height end and up to limit bytes, and checks
-// the seam before each.
-func (p *pipeline) takeReady(end uint64, limit int) (batches []*batch, bytes int) {
-	for len(p.jobs) > 0 && p.jobs[0].state == jobReady && p.jobs[0].First < end {
-		j := p.jobs[0]
-		b := j.loaded.batch
-		if len(batches) > 0 && (bytes+j.bytes > limit || b.Last-batches[0].First >= p.config.MaxBatchBlocks) {
-			break
-		}
-		if slices.ContainsFunc(p.parents, func(parent Hash) bool { return parent != b.parent }) {
-			j.state, j.err = jobFailed, &seamError{b.Range}
-			break
-		}
-		p.parents = append(p.parents[:0], b.tip.Hash)
-		batches, bytes = append(batches, b), bytes+j.bytes
-		p.jobs = slices.Delete(p.jobs, 0, 1)
-	}
-	return batches, bytes
 }
