@@ -60,9 +60,7 @@ func (s *Source) Call(ctx context.Context, calls []Call) error {
 	if len(calls) == 0 {
 		return nil
 	}
-	if _, err := read(ctx, s, func(r *reader) (struct{}, error) {
-		return struct{}{}, needMethods(ctx, func() error { return r.call(ctx, distinct) })
-	}); err != nil {
+	if _, err := read(ctx, s, func(r *reader) (struct{}, error) { return struct{}{}, r.call(ctx, distinct) }); err != nil {
 		return passing(err)
 	}
 	for i := range calls {

@@ -119,6 +119,7 @@ func TestHowNodesWordAFailedCall(t *testing.T) {
 		{"Nethermind", -32015, "VM execution error.", "revert: account 0xabcd is missing a role", "0x"},
 		{"Nethermind", -32015, "VM execution error.", "Auction: block not found", "0x"},
 		{"Nethermind", -32015, "VM execution error.", "AccessViolation", "0x"},
+		{"Nethermind", -32015, "VM execution error.", "Faucet: rate limit", "0x"},
 		{"Nethermind", -32002, "No state available for block 5", "", fault},
 		{"Besu", 3, "Execution reverted (no)", "0x08c379a0", "0x08c379a0"},
 		{"Besu", -32000, besuHalt + " (Out of stack)", "", "0x"},
@@ -171,6 +172,27 @@ func TestAMissingMethodIsFinalOnlyIfItStaysMissing(t *testing.T) {
 		err := source.Call(t.Context(), callAt(chain.Head()))
 		assert.Equal(t, c.final, chainsink.IsPermanent(err), c.refusal.Error.Message)
 		assert.Equal(t, c.times == 2, err == nil, c.refusal.Error.Message)
+	}
+}
+
+func TestANeededMethodThatNoEndpointServesEndsTheRun(t *testing.T) {
+	t.Parallel()
+	for _, method := range []string{"eth_chainId", "eth_getBlockByNumber", "eth_getLogs"} {
+		chain, j := newChain(3, 1), newJournal(t)
+		lacking, source := serve(t, chain, evmtest.Config{Hook: func(call evmtest.Call) *evmtest.Reply {
+			if call.Method == method {
+				return refuse(-32601, "Method not found")
+			}
+			return nil
+		}})
+		index := j.index("all", evm.Logs(ofToken, pinged))
+		err := j.converge(source, 0, index)
+		require.ErrorContains(t, err, "is not served")
+		require.ErrorContains(t, err, method)
+
+		healthy := evmtest.Start(t, chain, evmtest.Config{})
+		require.NoError(t, j.converge(connect(t, chainsink.RPC{URLs: []string{lacking.URL, healthy.URL}}), 0, index))
+		assert.Len(t, j.lines("all"), 6)
 	}
 }
 

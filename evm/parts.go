@@ -178,7 +178,7 @@ func (l *loader) complete(ctx context.Context, span *chainsink.Span[Block]) erro
 		searches = append(searches, search)
 		block.Data.link(&blockParts{header: block.Data.Header, receipts: search.found, chainID: l.chainID.Load()})
 	}
-	return needMethods(ctx, func() error { return l.loadReceipts(ctx, span.Range, searches) })
+	return l.loadReceipts(ctx, span.Range, searches)
 }
 
 // link points everything in the block at parts, and indexes its transactions there.

@@ -86,16 +86,16 @@ func causeOf(err error) cause {
 
 // needMethods runs work, and makes it final that the endpoint lacks a method. That takes many
 // refusals in a row, since it may be only one backend of a balancer that lacks it.
-func needMethods(ctx context.Context, work func() error) (err error) {
+func needMethods[V any](ctx context.Context, work func() (V, error)) (value V, err error) {
 	for try := range manyTries {
 		if err := pause(ctx, try); err != nil {
-			return err
+			return value, err
 		}
-		if err = work(); causeOf(err) != causeUnsupported {
-			return err
+		if value, err = work(); causeOf(err) != causeUnsupported {
+			return value, err
 		}
 	}
-	return chainsink.Permanent(fmt.Errorf("a method that is needed is not served: enable it, or use another node: %w", err))
+	return value, chainsink.Permanent(fmt.Errorf("a method that is needed is not served: enable it, or use another node: %w", err))
 }
 
 // concernsCall reports whether a refusal that stands for a whole batch is about one of its calls.

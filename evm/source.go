@@ -44,8 +44,11 @@ func (s *Source) Network(ctx context.Context) (chainsink.Network, error) {
 }
 
 func (s *Source) identify(ctx context.Context, e *jsonrpc.Endpoint) (string, error) {
-	var id uint64
-	if err := s.reader(e).do(ctx, fewTries, quantityCall("eth_chainId", &id)); err != nil {
+	id, err := needMethods(ctx, func() (id uint64, err error) {
+		err = s.reader(e).do(ctx, fewTries, quantityCall("eth_chainId", &id))
+		return id, err
+	})
+	if err != nil {
 		return "", err
 	}
 	s.providers[e.Index()].chainID.Store(id)
@@ -66,7 +69,7 @@ func quantityCall(method string, into *uint64) jsonrpc.Call {
 func (s *Source) Head(ctx context.Context, tag chainsink.Tag) (chainsink.Header, error) {
 	using := func(find func(*reader, context.Context) (header, error)) func(*jsonrpc.Endpoint) (chainsink.Header, error) {
 		return func(e *jsonrpc.Endpoint) (chainsink.Header, error) {
-			h, err := find(s.reader(e), ctx)
+			h, err := needMethods(ctx, func() (header, error) { return find(s.reader(e), ctx) })
 			return h.Header, err
 		}
 	}
@@ -108,5 +111,7 @@ func (s *Source) Load(ctx context.Context, request chainsink.Request[Filter]) (c
 
 // read runs work on one endpoint, and on the others if it fails.
 func read[V any](ctx context.Context, s *Source, work func(*reader) (V, error)) (V, error) {
-	return jsonrpc.Get(ctx, s.client, func(e *jsonrpc.Endpoint) (V, error) { return work(s.reader(e)) })
+	return jsonrpc.Get(ctx, s.client, func(e *jsonrpc.Endpoint) (V, error) {
+		return needMethods(ctx, func() (V, error) { return work(s.reader(e)) })
+	})
 }

@@ -142,7 +142,7 @@ func (e *Error) RateLimited() bool {
 
 // reverted reports whether the text is a contract's, and so says nothing about the server.
 func (e *Error) reverted() bool {
-	return e.Code == 3 || strings.HasPrefix(e.Text(), "execution reverted")
+	return e.Code == 3 || strings.HasPrefix(e.Text(), "execution reverted") || strings.HasPrefix(e.Text(), "vm execution error")
 }
 
 func (e *Error) unauthorized() bool {
