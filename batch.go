@@ -25,10 +25,10 @@ type pipeline struct {
 	// Each lane commits a batch alone and in order. If writeRange is set, there is one lane, and its
 	// settled batches go to that instead, up to maxWriters at once.
 	lanes      []*lane
-	writeRange func(context.Context, *batch, *turn) error
+	writeRange func(context.Context, *batch) error
 	maxWriters int
-	lastTurn   *turn
-	nudge      chan struct{}
+	// nudge says that a lane has gathered for long enough.
+	nudge chan struct{}
 
 	// jobs are consecutive ranges that no lane has yet.
 	jobs        []*job

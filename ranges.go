@@ -44,7 +44,7 @@ func (db database) queueExcludeRanges(statements *pgx.Batch, mv move) {
 
 // commitRange writes a settled batch with its record, and leaves the members' cursors in memory as
 // they were. It may run concurrently.
-func (s *step) commitRange(ctx context.Context, members []*member, b *batch, t *turn) error {
+func (s *step) commitRange(ctx context.Context, members []*member, b *batch) error {
 	began := time.Now()
 	moves := make([]move, len(members))
 	for i, m := range members {
@@ -63,15 +63,10 @@ func (s *step) commitRange(ctx context.Context, members []*member, b *batch, t *
 		if err := tx.SendBatch(ctx, &statements).Close(); err != nil {
 			return err
 		}
-		if err := t.take(ctx, func() error {
-			for _, mv := range moves {
-				if err := s.deliver(ctx, tx, mv); err != nil {
-					return mv.blame(err)
-				}
+		for _, mv := range moves {
+			if err := s.deliver(ctx, tx, mv); err != nil {
+				return mv.blame(err)
 			}
-			return nil
-		}); err != nil {
-			return err
 		}
 		for _, m := range byID {
 			if _, err := s.fold(ctx, tx, m.name); err != nil {

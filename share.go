@@ -88,7 +88,7 @@ func (c *Chain) IndexShare(ctx context.Context, share Share) error {
 		}
 		members := []*member{m}
 		err = s.newPipeline(members, missing.First, missing.Last+1, func(ctx context.Context, b *batch) error {
-			return s.commitRange(ctx, members, b, nil)
+			return s.commitRange(ctx, members, b)
 		}).run(ctx)
 		// Losing a range to a rival leaves less to do, and is no failure.
 		if err != nil && !errors.Is(err, errStale) {

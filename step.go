@@ -256,7 +256,7 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 	}
 
 	if p.maxWriters = s.parallelWriters(members, min(end, s.settledEnd)); p.maxWriters > 1 {
-		p.writeRange = func(ctx context.Context, b *batch, t *turn) error { return s.commitRange(ctx, members, b, t) }
+		p.writeRange = func(ctx context.Context, b *batch) error { return s.commitRange(ctx, members, b) }
 	} else if lanes, apart := s.lanesApart(members, end); lanes != nil {
 		p.lanes, p.end = lanes, apart
 	}

@@ -4,54 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
-// slowInsert is how long a writer has the table to itself. Postgres appends to an index about twice
-// as fast from one connection as from several, so a second one pays only beside a commit, which
-// waits for the disk, or beside a destination that is slow.
-const slowInsert = 50 * time.Millisecond
-
-// A turn is a parallel writer's place in line. It opens its transaction while the one before it is
-// inserting, and inserts when that is done or proves slow. A nil turn waits for nothing.
-type turn struct {
-	previous, over <-chan struct{}
-	end            context.CancelFunc
-	begun          atomic.Bool
-	// nudge tells the pipeline that the next writer may get ready.
-	nudge chan struct{}
-}
-
-// take runs insert in its turn.
-func (t *turn) take(ctx context.Context, insert func() error) error {
-	if t == nil {
-		return insert()
-	}
-	if t.previous != nil {
-		select {
-		case <-t.previous:
-		case <-ctx.Done():
-		}
-	}
-	t.begun.Store(true)
-	signal(t.nudge)
-	defer t.end()
-	defer time.AfterFunc(slowInsert, t.end).Stop()
-	return insert()
-}
-
-func (p *pipeline) nextTurn(ctx context.Context) *turn {
-	over, end := context.WithCancel(ctx)
-	t := &turn{over: over.Done(), end: end, nudge: p.nudge}
-	if p.lastTurn != nil {
-		t.previous = p.lastTurn.over
-	}
-	p.lastTurn = t
-	return t
-}
-
-// gatherTime is how long a lone writer waits for a batch to fill, from the start of the last one.
+// gatherTime is how long a lane waits for a batch to fill, from the start of the last one.
 const gatherTime = 500 * time.Millisecond
 
 // gather starts the lane's wait for its next batch.
@@ -83,11 +39,11 @@ func (p *pipeline) startWrite(ctx context.Context, l *lane) {
 	}
 	write := l.write
 	if settled && p.writeRange != nil {
-		if l.writers >= p.maxWriters || p.lastTurn != nil && !p.lastTurn.begun.Load() {
+		write, limit = p.writeRange, limit/3
+		// A transaction costs as much as some thousand rows, so only a full one is worth a rival.
+		if l.writers >= p.maxWriters || l.writers > 0 && p.loads > 0 && l.queuedBytes() < limit {
 			return
 		}
-		t := p.nextTurn(ctx)
-		write, limit = func(ctx context.Context, b *batch) error { return p.writeRange(ctx, b, t) }, limit/3
 	} else if l.writers > 0 || p.gathering(l) {
 		return
 	}

@@ -64,8 +64,12 @@ func decodeHex(dst, digits []byte) bool {
 	const each, top = 0x0101010101010101, 0x8080808080808080
 	valid := uint64(top)
 	for ; len(digits) >= 8 && len(dst) >= 4; digits, dst = digits[8:], dst[4:] {
-		// Adding 0x80-c to a byte sets its top bit if the byte is at least c.
 		x := binary.LittleEndian.Uint64(digits)
+		if x == '0'*each { // as in the padding of most words
+			binary.LittleEndian.PutUint32(dst, 0)
+			continue
+		}
+		// Adding 0x80-c to a byte sets its top bit if the byte is at least c.
 		lower := x | 0x20*each
 		digit := (x + (0x80-'0')*each) &^ (x + (0x80-'9'-1)*each)
 		letter := (lower + (0x80-'a')*each) &^ (lower + (0x80-'f'-1)*each) & top

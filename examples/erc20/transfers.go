@@ -21,12 +21,12 @@ const transfersTable = `
 		block_number bigint      NOT NULL,
 		log_index    bigint      NOT NULL,
 		block_time   timestamptz NOT NULL,
+		log_repeat   integer     NOT NULL DEFAULT 0,
 		tx_hash      bytea       NOT NULL,
 		token        bytea       NOT NULL,
 		sender       bytea       NOT NULL,
 		recipient    bytea       NOT NULL,
 		amount       numeric     NOT NULL,
-		log_repeat   integer     NOT NULL DEFAULT 0,
 		PRIMARY KEY (block_number, log_index, log_repeat)
 	);`
 
