@@ -22,11 +22,7 @@ type pipeline struct {
 	// parents are what the next batch must build on.
 	parents []Hash
 
-	// Each lane commits a batch alone and in order. If writeRange is set, there is one lane, and its
-	// settled batches go to that instead, up to maxWriters at once.
-	lanes      []*lane
-	writeRange func(context.Context, *batch) error
-	maxWriters int
+	lanes []*lane
 	// nudge says that a lane has gathered for long enough.
 	nudge chan struct{}
 
@@ -67,8 +63,8 @@ const loadTries = 3
 
 var errGoexit = Permanent(errors.New("the host's code ended its goroutine"))
 
-func (s *step) newPipeline(members []*member, next, end uint64, write func(context.Context, *batch) error) *pipeline {
-	return &pipeline{step: s, members: members, next: next, end: end, lanes: []*lane{{write: write}}, nudge: make(chan struct{}, 1)}
+func (s *step) newPipeline(members []*member, next, end uint64, lanes ...*lane) *pipeline {
+	return &pipeline{step: s, members: members, next: next, end: end, lanes: lanes, nudge: make(chan struct{}, 1)}
 }
 
 // buildOn requires the first batch to build on parent, if there is one.
@@ -161,6 +157,10 @@ func (p *pipeline) startLoads(ctx context.Context) {
 // wide loads come back cut short and far apart. Their results would fill the buffer long before
 // their turn, so the furthest are dropped.
 func (p *pipeline) makeRoom(i int) bool {
+	// Ranges gain nothing from waiting, and would take the room that other lanes gather in.
+	if slices.ContainsFunc(p.lanes, func(l *lane) bool { return l.writeRange != nil && l.queuedBytes() >= 2*rangeBytes }) {
+		return false
+	}
 	limit := p.config.MaxBufferBytes
 	fits := func() bool { return p.bytes+(p.loads+1)*p.pacer.expectedBytes() <= limit }
 	beyond := 0

@@ -6,8 +6,9 @@ import (
 	"sort"
 	"time"
 
-	"github.com/chainsink/chainsink/internal/undo"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/chainsink/chainsink/internal/undo"
 )
 
 // A delivery hands one batch to one destination. It inserts as many blocks at once as it can, and

@@ -177,6 +177,44 @@ func TestDependentIsInsertedAfterAndPrunedBefore(t *testing.T) {
 	f.requireExact("ledger", "child")
 }
 
+func TestDependentBehindAnOrphanedDependencyDoesNotHoldUpItsPrune(t *testing.T) {
+	f := newFixture(t, "child")
+	child := ledger(f.testChain, "child")
+	child.DependsOn = []string{"ledger"}
+	f.grow(20)
+	require.NoError(t, f.converge(child, f.ledger()))
+	f.grow(3)
+	require.NoError(t, f.converge(f.ledger()))
+
+	// The fork is where the child stands, and the head is far away when both run again.
+	f.ForkAt(f.Next() - 3)
+	f.grow(300)
+	require.NoError(t, f.converge(child, f.ledger()))
+	f.requireExact("ledger", "child")
+}
+
+func TestDependencyIsNotPrunedUnderADependentThatEndsOnEmptyHeights(t *testing.T) {
+	for name, later := range map[string]int{"above its floor": 1, "at its floor": 30} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, "child")
+			f.grow(20)
+			f.Skip(2)
+			fork := f.Next()
+			f.grow(1)
+			require.NoError(t, f.converge(f.ledger()))
+
+			// The child indexes up to the fork, and so passes the last block that the chains share.
+			f.ForkAt(fork)
+			f.grow(later)
+			child := ledger(f.testChain, "child")
+			child.DependsOn, child.Stop = []string{"ledger"}, new(fork-1)
+			require.NoError(t, f.converge(child, f.ledger()))
+			f.requireExact("ledger")
+			assert.Equal(t, f.canonical(0, fork-1), f.rows("child"))
+		})
+	}
+}
+
 func TestADependentWaitsAsLongAsItsDependency(t *testing.T) {
 	for name, hold := range map[string]func(*chainsink.Index[row]){
 		"confirmations": func(x *chainsink.Index[row]) { x.Confirmations = 5 },

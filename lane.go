@@ -6,13 +6,14 @@ import (
 	"time"
 )
 
-// A lane writes a pipeline's batches for some of its members, in order and at its own pace.
+// A lane writes a pipeline's batches for some of its members, at its own pace.
 type lane struct {
 	// places are those of its members among the pipeline's, or nil for all.
 	places []int
-	write  func(context.Context, *batch) error
-	// eager is set if its members gain nothing from larger batches.
-	eager bool
+	// write commits a batch alone and in order. If writeRange is set, settled batches go to that
+	// instead, up to maxWriters at once.
+	write, writeRange func(context.Context, *batch) error
+	maxWriters        int
 
 	queue   []queued
 	writers int
@@ -27,49 +28,75 @@ type queued struct {
 	bytes int
 }
 
-// lanesApart returns lanes that let Postgres work for several members at once, and the height up to
-// which they may. Near the head, one transaction serves all. It returns no lanes if one would do.
+// maxParallelCommits is about where more connections stop helping one table.
+const maxParallelCommits = 4
+
+// planLanes lets Postgres work for several members at once, and returns the height up to which the
+// lanes hold. Near the head, one transaction serves all.
 //
 // If a lane fails, its members are left behind the others, and the next step brings them up.
-func (s *step) lanesApart(members []*member, end uint64) (lanes []*lane, _ uint64) {
+func (s *step) planLanes(members []*member, end uint64) ([]*lane, uint64) {
+	conns, next := min(backgroundConns(s.db.pool), maxParallelCommits), members[0].next
+	whole := &lane{write: func(ctx context.Context, b *batch) error { return s.commitInOrder(ctx, members, b) }}
+	if conns == 1 || min(end, s.settledEnd) <= next+1 {
+		return []*lane{whole}, end
+	}
+	ranged, groups := group(members, conns)
+	writeRange := func(ctx context.Context, b *batch) error { return s.commitRange(ctx, pick(members, ranged), b) }
+	if len(groups) == 0 {
+		whole.writeRange, whole.maxWriters = writeRange, conns
+		return []*lane{whole}, end
+	}
+
+	var lanes []*lane
+	for _, places := range groups {
+		// The main task's position waits for the next step, so that no lane is left behind it.
+		lanes = append(lanes, &lane{places: places, write: func(ctx context.Context, b *batch) error {
+			return s.commitGroup(ctx, s.inserts(pick(members, places), b), 0)
+		}})
+	}
+	if ranged != nil {
+		lanes = append(lanes, &lane{places: ranged, writeRange: writeRange, maxWriters: conns - len(groups)})
+	}
 	apart := min(end, s.settledEnd)
 	for _, m := range members {
 		apart = min(apart, minus(s.head.Height, m.lag+s.handoverGap))
 	}
-	groups := untied(members, min(backgroundConns(s.db.pool), maxParallelCommits))
-	if len(groups) == 1 || apart <= members[0].next {
-		return nil, end
-	}
-	for _, places := range groups {
-		own := pick(members, places)
-		lanes = append(lanes, &lane{
-			places: places,
-			eager:  !slices.ContainsFunc(own, func(m *member) bool { return !m.unordered }),
-			// The main task's position waits for the next step, so that no lane is left behind it.
-			write: func(ctx context.Context, b *batch) error { return s.commitGroup(ctx, s.inserts(own, b), 0) },
-		})
+	if len(lanes) == 1 || apart <= next {
+		return []*lane{whole}, end
 	}
 	return lanes, apart
 }
 
-// untied deals the members' places into at most n groups, in order. All that have a dependency or a
-// dependent among them go into the first.
-func untied(members []*member, n int) [][]int {
+// group returns the places of the members that can commit ranges, and deals the others out among
+// the connections that remain. All that have a dependency or a dependent among the members go into
+// the first group, in order.
+func group(members []*member, conns int) (ranged []int, groups [][]int) {
 	tied := map[string]bool{}
 	for _, m := range members {
 		for _, name := range m.dependsOn {
-			tied[name], tied[m.name] = true, true
+			if slices.ContainsFunc(members, func(other *member) bool { return other.name == name }) {
+				tied[name], tied[m.name] = true, true
+			}
 		}
 	}
-	groups, dealt := make([][]int, n), min(1, len(tied))
+	takesRanges := func(m *member) bool { return m.takesRanges() && !tied[m.name] }
+	if slices.ContainsFunc(members, takesRanges) {
+		conns--
+	}
+	groups, dealt := make([][]int, conns), min(1, len(tied))
 	for place, m := range members {
-		i := 0
-		if !tied[m.name] {
-			i, dealt = dealt%n, dealt+1
+		switch {
+		case takesRanges(m):
+			ranged = append(ranged, place)
+		case tied[m.name]:
+			groups[0] = append(groups[0], place)
+		default:
+			groups[dealt%conns] = append(groups[dealt%conns], place)
+			dealt++
 		}
-		groups[i] = append(groups[i], place)
 	}
-	return slices.DeleteFunc(groups, func(group []int) bool { return group == nil })
+	return ranged, slices.DeleteFunc(groups, func(group []int) bool { return group == nil })
 }
 
 func pick[T any](all []T, places []int) []T {

@@ -12,14 +12,22 @@ import (
 )
 
 func TestSlowDestinationHoldsUpOnlyItsDependents(t *testing.T) {
+	for name, unordered := range map[string]bool{"beside an ordered one": false, "beside ranges": true} {
+		t.Run(name, func(t *testing.T) { testSlowDestination(t, unordered) })
+	}
+}
+
+func testSlowDestination(t *testing.T, unordered bool) {
 	f := newFixture(t, "slow", "dependent")
 	f.grow(400)
 	f.config.MaxBatchBlocks = 10
+	quick := f.ledger()
+	quick.OrderIndependent = unordered
 	slow, dependent := ledger(f.testChain, "slow"), ledger(f.testChain, "dependent")
 	dependent.DependsOn = []string{"slow"}
 
 	// Its batch from 30 hangs until the crash.
-	stop := f.follow(f.chain(f.ledger(), dependent, then(slow, func(ctx context.Context, _ pgx.Tx, b chainsink.Batch[row]) error {
+	stop := f.follow(f.chain(quick, dependent, then(slow, func(ctx context.Context, _ pgx.Tx, b chainsink.Batch[row]) error {
 		if b.First <= 30 && 30 <= b.Last {
 			<-ctx.Done()
 		}
@@ -32,6 +40,6 @@ func TestSlowDestinationHoldsUpOnlyItsDependents(t *testing.T) {
 	assert.Equal(t, f.canonical(0, next-1), f.rows("slow"))
 	assert.Equal(t, f.rows("slow"), f.rows("dependent"))
 
-	require.NoError(t, f.converge(f.ledger(), slow, dependent))
+	require.NoError(t, f.converge(quick, slow, dependent))
 	f.requireExact("ledger", "slow", "dependent")
 }

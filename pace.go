@@ -50,6 +50,12 @@ func (p *pacer) expectedBytes() int {
 	return max(p.lastMemory, p.loadBytes()/4) + max(0, p.lastBytes-p.loadBytes())
 }
 
+// gatherTime is how long a lane waits for a batch to fill, from the start of the last one. A host
+// that raises the buffer wants larger batches.
+func (p *pacer) gatherTime() time.Duration {
+	return min(commitTime, time.Duration(max(1, p.config.MaxBufferBytes/defaultBufferBytes))*500*time.Millisecond)
+}
+
 func (p *pacer) loadBlocks(linked bool) uint64 {
 	size := min(p.blocks, p.ceiling, p.config.MaxBatchBlocks)
 	if linked {

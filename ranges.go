@@ -12,23 +12,8 @@ import (
 // An order-independent destination may commit settled ranges in any order, each with a record of
 // itself. Its cursor is their unbroken prefix, and a record is deleted once the cursor has passed it.
 
-// maxParallelCommits is about where more connections stop helping one table.
-const maxParallelCommits = 4
-
 // takesRanges leaves out watching feeds, since a key added later would be missing from the ranges.
 func (d *destination) takesRanges() bool { return d.unordered && d.filterFor == nil }
-
-// parallelWriters is how many transactions may write for members at once, up to the height end.
-func (s *step) parallelWriters(members []*member, end uint64) int {
-	for _, m := range members {
-		// A dependency's cursor would move only after its dependent had to check it.
-		tied := slices.ContainsFunc(members, func(other *member) bool { return slices.Contains(m.dependsOn, other.name) })
-		if !m.takesRanges() || tied || end <= m.next+1 {
-			return 1
-		}
-	}
-	return min(backgroundConns(s.db.pool), maxParallelCommits)
-}
 
 // queueExcludeRanges makes an ordered commit wait for the ranges being committed. A prune then
 // forgets all records, whose rows it deletes, and an insert checks that it overlaps none.

@@ -12,8 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/chainsink/chainsink/internal/undo"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/chainsink/chainsink/internal/undo"
 )
 
 // A Registration is an [Index] of any row type.

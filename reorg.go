@@ -27,13 +27,18 @@ type verification struct {
 // seamTries is how often a settled range may fail to join before the source is blamed.
 const seamTries = 5
 
+// lookForFork undoes any fork under the cursors, after a batch has failed to join them.
+func (s *step) lookForFork(ctx context.Context) (pruned bool, err error) {
+	clear(s.keys) // some may have been found beyond that batch
+	if err := s.reread(ctx); err != nil {
+		return false, err
+	}
+	return s.reorg(ctx, s.node.at)
+}
+
 // mendSeam undoes the fork behind a seam that did not join.
 func (s *step) mendSeam(ctx context.Context, seam *seamError) error {
-	clear(s.keys) // some may have been found beyond the seam
-	if err := s.reread(ctx); err != nil {
-		return err
-	}
-	pruned, err := s.reorg(ctx, s.node.at)
+	pruned, err := s.lookForFork(ctx)
 	if err != nil || pruned {
 		return err
 	}
@@ -201,14 +206,7 @@ func (s *step) findFork(ctx context.Context, m *member, at lookup, orphaned bool
 		return nil, err
 	}
 
-	// A prune can cut after any block, or at the floor.
-	var cuts []uint64
-	for _, block := range slices.Backward(checkpoints) {
-		if block.height >= m.floor && block.height < top {
-			cuts = append(cuts, block.height+1)
-		}
-	}
-	cuts = append(cuts, m.floor)
+	cuts := s.possibleCuts(m, checkpoints, top)
 	i := gallop(len(cuts), func(i int) bool { return holds(cuts[i]) })
 	switch {
 	case err != nil:
@@ -217,6 +215,27 @@ func (s *step) findFork(ctx context.Context, m *member, at lookup, orphaned bool
 		return nil, tooDeep
 	}
 	return new(m.forkAt(cuts[i], checkpoints)), nil
+}
+
+// possibleCuts returns the heights up to top at which m can be pruned, from the highest down: after
+// any block, and at the floor. A dependent may stand among empty heights that the fork leaves as
+// they are, and a cut under it would be one that it cannot follow. So those count too.
+func (s *step) possibleCuts(m *member, checkpoints []ref, top uint64) []uint64 {
+	var cuts []uint64
+	for _, block := range checkpoints {
+		cuts = append(cuts, block.height+1)
+	}
+	for name, row := range s.cursors {
+		if dependent := s.member(name); dependent != nil {
+			row.cursor = dependent.cursor
+		}
+		if len(row.dependsOn) > 0 && !m.journaled() {
+			cuts = append(cuts, row.floor, row.next)
+		}
+	}
+	cuts = append(slices.DeleteFunc(cuts, func(cut uint64) bool { return cut <= m.floor || cut > top }), m.floor)
+	slices.SortFunc(cuts, func(a, b uint64) int { return cmp.Compare(b, a) })
+	return slices.Compact(cuts)
 }
 
 // forkAt returns the fork at a height that is not below the floor.
@@ -299,10 +318,10 @@ func (s *step) dependentsOf(m *member) (dependents []cursor) {
 // loadReplacement returns the heights from first up to end as one batch, or nil if there are none.
 func (s *step) loadReplacement(ctx context.Context, members []*member, forks map[*member]*fork, first, end uint64) (*batch, error) {
 	var batches []*batch
-	p := s.newPipeline(members, first, end, func(_ context.Context, b *batch) error {
+	p := s.newPipeline(members, first, end, &lane{write: func(_ context.Context, b *batch) error {
 		batches = append(batches, b)
 		return nil
-	})
+	}})
 	for _, m := range members {
 		p.buildOn(forks[m].parent)
 		delete(s.keys, m.id)

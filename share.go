@@ -87,9 +87,9 @@ func (c *Chain) IndexShare(ctx context.Context, share Share) error {
 			return fmt.Errorf("blocks %s are not settled, or are ahead of the main task or a dependency: %w", missing, ErrNotReached)
 		}
 		members := []*member{m}
-		err = s.newPipeline(members, missing.First, missing.Last+1, func(ctx context.Context, b *batch) error {
+		err = s.newPipeline(members, missing.First, missing.Last+1, &lane{write: func(ctx context.Context, b *batch) error {
 			return s.commitRange(ctx, members, b)
-		}).run(ctx)
+		}}).run(ctx)
 		// Losing a range to a rival leaves less to do, and is no failure.
 		if err != nil && !errors.Is(err, errStale) {
 			return err

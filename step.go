@@ -174,6 +174,11 @@ func (s *step) serve(ctx context.Context) error {
 		err := s.advance(ctx, members, end, deadline)
 		if seam, ok := errors.AsType[*seamError](err); ok {
 			err = s.mendSeam(ctx, seam)
+		} else if errors.Is(err, errStale) && slices.ContainsFunc(members, func(m *member) bool { return len(m.dependsOn) > 0 }) {
+			// A dependency may be on an orphaned fork, and its own turn comes only after theirs.
+			if pruned, failure := s.lookForFork(ctx); pruned || failure != nil {
+				err = failure
+			}
 		}
 		if err != nil {
 			return err
@@ -242,33 +247,32 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 		}
 	}
 
-	p := s.newPipeline(members, next, end, func(ctx context.Context, b *batch) error {
-		if members[0].next != b.First {
-			if err := s.resumeAt(ctx, members, b); err != nil {
-				return err
-			}
-		}
-		return s.commit(ctx, s.inserts(members, b))
-	})
+	lanes, end := s.planLanes(members, end)
+	p := s.newPipeline(members, next, end, lanes...)
 	p.deadline = deadline
 	for _, m := range members {
 		p.buildOn(m.tip)
 	}
 
-	if p.maxWriters = s.parallelWriters(members, min(end, s.settledEnd)); p.maxWriters > 1 {
-		p.writeRange = func(ctx context.Context, b *batch) error { return s.commitRange(ctx, members, b) }
-	} else if lanes, apart := s.lanesApart(members, end); lanes != nil {
-		p.lanes, p.end = lanes, apart
-	}
-
 	err := p.run(ctx)
-	if err == nil && p.writeRange != nil && members[0].next == next {
+	// Ranges leave the cursors in memory as they were.
+	if err == nil && slices.ContainsFunc(members, func(m *member) bool { return m.next == next }) {
 		err = s.reread(ctx)
 	}
 	if _, blamed := errors.AsType[*DestinationError](err); !blamed && errors.Is(err, ErrPruned) {
 		return members[0].blame(err)
 	}
 	return err
+}
+
+// commitInOrder inserts a batch for all members in one transaction.
+func (s *step) commitInOrder(ctx context.Context, members []*member, b *batch) error {
+	if members[0].next != b.First {
+		if err := s.resumeAt(ctx, members, b); err != nil {
+			return err
+		}
+	}
+	return s.commit(ctx, s.inserts(members, b))
 }
 
 // inserts returns the moves that give each member its part of a batch.

@@ -143,7 +143,7 @@ func (s *step) catchUp(ctx context.Context, m *member) error {
 		alone.keys.lower(string(key), 0)
 	}
 
-	p := s.newPipeline([]*member{alone}, c.next, c.until, func(ctx context.Context, b *batch) error {
+	p := s.newPipeline([]*member{alone}, c.next, c.until, &lane{write: func(ctx context.Context, b *batch) error {
 		began := time.Now()
 		mv := move{member: alone, batch: b, part: b.parts[0], to: m.cursor}
 		if err := s.db.transact(ctx, func(ctx context.Context, tx pgx.Tx) error {
@@ -167,7 +167,7 @@ func (s *step) catchUp(ctx context.Context, m *member) error {
 		}
 		s.announce([]move{mv}, time.Since(began))
 		return nil
-	})
+	}})
 	p.deadline = time.Now().Add(stepTime)
 	return p.run(ctx)
 }

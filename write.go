@@ -7,24 +7,29 @@ import (
 	"time"
 )
 
-// gatherTime is how long a lane waits for a batch to fill, from the start of the last one.
-const gatherTime = 500 * time.Millisecond
+// rangeBytes is past where a larger range saves time.
+const rangeBytes = 4 << 20
 
 // gather starts the lane's wait for its next batch.
 func (p *pipeline) gather(l *lane) {
 	l.began = time.Now()
 	nudge := p.nudge
-	time.AfterFunc(gatherTime, func() { signal(nudge) })
+	time.AfterFunc(p.pacer.gatherTime(), func() { signal(nudge) })
 }
 
 // gathering reports whether to wait for more loads. A destination that folds its rows does less
 // work the fewer batches it gets. Near the head, nothing waits.
 func (p *pipeline) gathering(l *lane) bool {
-	if l.eager || p.writeRange != nil || p.loads == 0 || time.Since(l.began) >= gatherTime || l.queuedBytes() >= p.pacer.commitBytes {
+	if l.writeRange != nil || !p.loading() || time.Since(l.began) >= p.pacer.gatherTime() || l.queuedBytes() >= p.pacer.commitBytes {
 		return false
 	}
 	first := l.queue[0].First
 	return first+p.handoverGap < min(p.end, p.settledEnd) && p.next-first < p.config.MaxBatchBlocks
+}
+
+// loading reports whether more batches are on their way, or will be once some ranges are written.
+func (p *pipeline) loading() bool {
+	return p.loads > 0 || slices.ContainsFunc(p.lanes, func(l *lane) bool { return l.writeRange != nil && l.busy() && p.next < p.end })
 }
 
 // startWrite hands a free writer the front of a lane's queue, joined into one batch.
@@ -38,10 +43,10 @@ func (p *pipeline) startWrite(ctx context.Context, l *lane) {
 		end = p.settledEnd
 	}
 	write := l.write
-	if settled && p.writeRange != nil {
-		write, limit = p.writeRange, limit/3
+	if settled && l.writeRange != nil {
+		write, limit = l.writeRange, min(limit/3, rangeBytes)
 		// A transaction costs as much as some thousand rows, so only a full one is worth a rival.
-		if l.writers >= p.maxWriters || l.writers > 0 && p.loads > 0 && l.queuedBytes() < limit {
+		if l.writers >= l.maxWriters || l.writers > 0 && p.loads > 0 && l.queuedBytes() < limit {
 			return
 		}
 	} else if l.writers > 0 || p.gathering(l) {

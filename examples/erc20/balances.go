@@ -54,8 +54,28 @@ func (c *change) appendAmount(text []byte) []byte {
 
 // addToBalances has no counterpart for reorgs: the journal restores the table.
 func addToBalances(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[payment]) error {
+	// A large batch goes in parts, so that each is folded while the one before is written.
+	parts := min(1+len(batch.Rows)/50_000, 8)
+	folded := make(chan []change, parts)
+	go func() {
+		defer close(folded)
+		for part := range parts {
+			folded <- fold(batch.Rows, func(holder *common.Address) bool { return int(holder[0])*parts/256 == part })
+		}
+	}()
+	for changes := range folded {
+		if err := merge(ctx, tx, changes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func merge(ctx context.Context, tx pgx.Tx, changes []change) error {
+	if len(changes) == 0 {
+		return nil
+	}
 	// Two strings cost far less to send than arrays of a hundred thousand values.
-	changes := fold(batch.Rows)
 	accounts, amounts := make([]byte, 0, len(changes)*len(account{})), make([]byte, 0, len(changes)*64)
 	for i := range changes {
 		accounts, amounts = append(accounts, changes[i].account[:]...), append(changes[i].appendAmount(amounts), ',')
@@ -74,10 +94,10 @@ func addToBalances(ctx context.Context, tx pgx.Tx, batch chainsink.Batch[payment
 	return err
 }
 
-// fold returns one change for each account, in order. A change of zero is kept, or the account's
-// row would depend on where batches end.
-func fold(payments []payment) []change {
-	changes, places := make([]change, 0, len(payments)/2), make(map[account]int32, len(payments)/2)
+// fold returns one change for each account of the chosen holders, in order. A change of zero is
+// kept, or the account's row would depend on where batches end.
+func fold(payments []payment, chosen func(holder *common.Address) bool) (changes []change) {
+	places := map[account]int32{}
 	find := func(token, holder *common.Address) *change {
 		var a account
 		copy(a[:], token[:])
@@ -91,13 +111,17 @@ func fold(payments []payment) []change {
 	}
 	for i := range payments {
 		t := &payments[i]
-		sender := find(&t.token, &t.sender)
-		if _, borrowed := sender.low.SubOverflow(&sender.low, &t.amount); borrowed {
-			sender.carry--
+		if chosen(&t.sender) {
+			sender := find(&t.token, &t.sender)
+			if _, borrowed := sender.low.SubOverflow(&sender.low, &t.amount); borrowed {
+				sender.carry--
+			}
 		}
-		recipient := find(&t.token, &t.recipient)
-		if _, carried := recipient.low.AddOverflow(&recipient.low, &t.amount); carried {
-			recipient.carry++
+		if chosen(&t.recipient) {
+			recipient := find(&t.token, &t.recipient)
+			if _, carried := recipient.low.AddOverflow(&recipient.low, &t.amount); carried {
+				recipient.carry++
+			}
 		}
 	}
 	slices.SortFunc(changes, func(a, b change) int { return bytes.Compare(a.account[:], b.account[:]) })
