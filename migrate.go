@@ -35,6 +35,10 @@ func (db database) lockSchema(ctx context.Context, tx pgx.Tx) error {
 // migrate brings the schema up to date or, without apply, only checks that it is.
 func (db database) migrate(ctx context.Context, apply bool) error {
 	return db.transact(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		// Go's strings are UTF-8, and a connection in another encoding would store them garbled.
+		if encoding := tx.Conn().PgConn().ParameterStatus("client_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
+			return &ConfigError{"Config.DB", fmt.Errorf("its client_encoding is %q: add client_encoding=UTF8 to the URL", encoding)}
+		}
 		if err := db.lockSchema(ctx, tx); err != nil {
 			return err
 		}

@@ -25,6 +25,14 @@ func TestProcessesMigrateAtOnce(t *testing.T) {
 	assert.Empty(t, eventsOf[chainsink.Fault](f))
 }
 
+func TestConnectionThatWouldGarbleTextIsRefused(t *testing.T) {
+	f := newFixture(t)
+	config := f.db.Pool.Config()
+	config.ConnConfig.RuntimeParams["client_encoding"] = "LATIN1"
+	f.config.DB = newPool(t, config)
+	assert.Equal(t, "Config.DB", requireAs[*chainsink.ConfigError](t, f.converge(f.ledger())).Field)
+}
+
 func TestHostAppliesTheMigrationsItself(t *testing.T) {
 	f := newFixture(t)
 	f.mineAt(1, event{"a", 3})
