@@ -19,6 +19,10 @@ type logParser struct {
 	rawjson.Cursor
 	shape rawjson.Shape
 
+	// text is spare room for what parseValue reads.
+	text []byte
+
+	logs   []Log
 	topics slab[common.Hash]
 	data   slab[byte]
 
@@ -27,32 +31,50 @@ type logParser struct {
 
 var requiredFields = [...]string{"address", "blockNumber", "blockHash", "logIndex", "topics", "data"}
 
-// parseLogs reads a list of logs. Null is an empty one.
+// newLogParser returns a parser with room for about count logs.
+func newLogParser(count int) *logParser {
+	const maxChunkLogs = 512
+	p := &logParser{logs: make([]Log, 0, count)}
+	p.topics.chunk, p.data.chunk = 3*min(count, maxChunkLogs), 32*min(count, maxChunkLogs)
+	return p
+}
+
 func parseLogs(text []byte) ([]Log, error) {
-	p := logParser{Cursor: rawjson.New(text)}
-	if isNull(text) {
+	// A log with three topics and one word of data takes a little more than this.
+	const usualLogBytes = 600
+	return newLogParser((len(text) + usualLogBytes/2) / usualLogBytes).parse(text)
+}
+
+// parse reads a list of logs. Null is an empty one. The text must stay as it is while p is in use.
+func (p *logParser) parse(text []byte) (_ []Log, err error) {
+	if p.Cursor = rawjson.New(text); isNull(text) {
 		return nil, nil
 	} else if !p.EnterList() {
 		return nil, errors.New("the node sent logs that are not a list")
 	}
-
-	// A log with three topics and one word of data takes a little more than this.
-	const usualLogBytes, maxChunkLogs = 600, 512
-	count := (len(text) + usualLogBytes/2) / usualLogBytes
-	p.topics.chunk, p.data.chunk = 3*min(count, maxChunkLogs), 32*min(count, maxChunkLogs)
-	logs := make([]Log, 0, count)
-	var err error
+	first := len(p.logs)
 	for err == nil && p.Item() {
-		logs = append(logs, Log{})
+		p.logs = append(p.logs, Log{})
 		var removed bool
-		if removed, err = p.read(&logs[len(logs)-1]); removed {
-			logs, err = logs[:len(logs)-1], nil
+		if removed, err = p.read(&p.logs[len(p.logs)-1]); removed {
+			p.logs, err = p.logs[:len(p.logs)-1], nil
 		}
 	}
 	if err = cmp.Or(err, p.Err()); err != nil {
 		return nil, err
 	}
-	return logs, nil
+	return slices.Clip(p.logs[first:]), nil
+}
+
+// parseValue is parse for a part of a tree.
+func (p *logParser) parseValue(list *fastjson.Value) ([]Log, error) {
+	const chunk = 16 << 10
+	if cap(p.text)-len(p.text) < chunk/4 {
+		p.text = make([]byte, 0, chunk)
+	}
+	text := list.MarshalTo(p.text)
+	p.text = text[len(text):]
+	return p.parse(text)
 }
 
 func (p *logParser) read(log *Log) (removed bool, err error) {
@@ -161,17 +183,16 @@ func parseReceiptLogs(v *fastjson.Value) (logs []Log, receipts int, err error) {
 	if err != nil {
 		return nil, 0, errors.New("the node sent receipts that are not a list")
 	}
-	var lists [][]Log
+	p := newLogParser(len(list))
 	for _, receipt := range list {
 		if own := receipt.Get("logs"); own != nil {
-			logs, err := parseLogs(own.MarshalTo(nil))
-			if err != nil {
+			if _, err := p.parseValue(own); err != nil {
 				return nil, 0, err
 			}
-			lists = append(lists, logs)
+			receipts++
 		}
 	}
-	return slices.Concat(lists...), len(lists), nil
+	return p.logs, receipts, nil
 }
 
 // The rest read the text of one JSON value.

@@ -47,14 +47,15 @@ const (
 // parseReceipts reads receipts that must all be of one block, and passes over nulls.
 func parseReceipts(items []*fastjson.Value, block chainsink.Header) ([]Receipt, error) {
 	p, receipts := newObjectParser(len(items)), make([]Receipt, 0, len(items))
-	var logs []byte
+	logs := newLogParser(len(items))
 	for _, item := range items {
 		if item.Type() == fastjson.TypeNull {
 			continue
 		}
 		var r Receipt
 		var blockHash chainsink.Hash
-		logs = append(logs[:0], "[]"...)
+		var parsed []Log
+		var err error
 		r.Extra = p.visit(item, func(key []byte, v *fastjson.Value) verdict {
 			switch string(key) {
 			case "blockNumber", "transactionIndex", "from", "to", "type", "logsBloom":
@@ -81,7 +82,7 @@ func parseReceipts(items []*fastjson.Value, block chainsink.Header) ([]Receipt, 
 			case "contractAddress":
 				return must(p.address(&r.ContractAddress, v), v)
 			case "logs":
-				logs = v.MarshalTo(logs[:0])
+				parsed, err = logs.parseValue(v)
 				return must(v.Type() == fastjson.TypeArray, v)
 			}
 			return fieldOther
@@ -94,7 +95,6 @@ func parseReceipts(items []*fastjson.Value, block chainsink.Header) ([]Receipt, 
 		case blockHash != block.Hash:
 			return nil, disagree("block %d is %s, but has a receipt of block %s", block.Height, block.Hash, blockHash)
 		}
-		parsed, err := parseLogs(logs)
 		if err = cmp.Or(err, keepLogs(block, parsed, &r.Logs)); err != nil {
 			return nil, err
 		}
