@@ -122,6 +122,35 @@ func TestParseLogsRefusesAListThatIsCutShort(t *testing.T) {
 	}
 }
 
+func TestParseLogsReadsEscapes(t *testing.T) {
+	t.Parallel()
+	list := "[" + sampleLog + "," + sampleLog + "]"
+	want, err := parseLogs([]byte(list))
+	require.NoError(t, err)
+	for plain, escaped := range map[string]string{`"0x`: `"\u0030x`, `"t`: `"\u0074`, `Timestamp`: `\u0054imestamp`} {
+		got, err := parseLogs([]byte(strings.ReplaceAll(list, plain, escaped)))
+		require.NoError(t, err, escaped)
+		assert.Equal(t, want, got, escaped)
+	}
+}
+
+func TestParseLogsRefusesDamage(t *testing.T) {
+	t.Parallel()
+	log := `{"note":"text",` + sampleLog[1:]
+	list := "[" + log + "," + log + "]"
+	_, err := parseLogs([]byte(strings.Replace(list, "},{", ",", 1)))
+	require.Error(t, err, "two logs that have run together")
+
+	for _, size := range []int{1, len(log) + 1} {
+		for at := range len(list) - size {
+			damaged := []byte(list)
+			clear(damaged[at : at+size])
+			_, err := parseLogs(damaged)
+			require.Error(t, err, "%q", damaged)
+		}
+	}
+}
+
 func BenchmarkParseLogs(b *testing.B) {
 	const count = 5000
 	items := make([]string, count)

@@ -1,6 +1,7 @@
 package evm
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -18,6 +19,8 @@ import (
 type logParser struct {
 	rawjson.Cursor
 	shape rawjson.Shape
+	// escaped is set if the text has a backslash.
+	escaped bool
 
 	// text is spare room for what parseValue reads.
 	text []byte
@@ -47,7 +50,8 @@ func parseLogs(text []byte) ([]Log, error) {
 
 // parse reads a list of logs. Null is an empty one. The text must stay as it is while p is in use.
 func (p *logParser) parse(text []byte) (_ []Log, err error) {
-	if p.Cursor = rawjson.New(text); isNull(text) {
+	p.Cursor, p.escaped = rawjson.New(text), bytes.IndexByte(text, '\\') >= 0
+	if isNull(text) {
 		return nil, nil
 	} else if !p.EnterList() {
 		return nil, errors.New("the node sent logs that are not a list")
@@ -87,47 +91,56 @@ func (p *logParser) read(log *Log) (removed bool, err error) {
 		if !ok {
 			break
 		}
+		field := 0
 		switch string(name) {
 		case "address":
-			found |= 1 << 0
+			field = 1 << 0
 			ok = p.readRepeated(log.Address[:], &p.address)
 		case "blockNumber":
-			found |= 1 << 1
-			log.BlockNumber, ok = quantityOf(p.Value())
+			field = 1 << 1
+			log.BlockNumber, ok = quantityOf(p.value())
 		case "blockHash":
-			found |= 1 << 2
+			field = 1 << 2
 			ok = p.readRepeated(log.BlockHash[:], &p.blockHash) && log.BlockHash != common.Hash{}
 		case "logIndex":
-			found |= 1 << 3
-			log.Index, ok = quantityOf(p.Value())
+			field = 1 << 3
+			log.Index, ok = quantityOf(p.value())
 		case "topics":
-			found |= 1 << 4
+			field = 1 << 4
 			log.Topics, ok = p.readTopics()
 		case "data":
-			found |= 1 << 5
-			value := p.Value()
+			field = 1 << 5
+			value := p.value()
 			digits, isHex := cutHexPrefix(unquote(value))
 			log.Data = p.data.take(len(digits) / 2)
 			ok = isHex && decodeHex(log.Data, digits) || isNull(value) || string(value) == `""`
 		case "transactionHash":
-			value := p.Value()
+			value := p.value()
 			ok = fixedOf(log.TxHash[:], value) || isNull(value)
 		case "transactionIndex":
-			value := p.Value()
+			value := p.value()
 			log.TxIndex, ok = quantityOf(value)
 			ok = ok || isNull(value)
 		case "blockTimestamp":
-			if seconds, ok := quantityOf(p.Value()); ok && seconds > 0 && seconds <= maxTimestamp {
+			value := p.value()
+			if seconds, ok := quantityOf(value); !ok {
+				p.Check(value)
+			} else if seconds > 0 && seconds <= maxTimestamp {
 				log.BlockTime = time.Unix(int64(seconds), 0).UTC()
 			}
 		case "removed":
-			removed = string(p.Value()) == "true"
+			if value := p.Value(); string(value) != "false" {
+				p.Check(value)
+				removed = string(value) == "true"
+			}
 		default:
-			p.Value()
+			p.Check(p.Value())
 		}
-		if !ok {
+		// A field comes twice where a piece is missing, and two logs have run together.
+		if !ok || found&field != 0 {
 			err = malformed("log", string(name))
 		}
+		found |= field
 	}
 	for i := 0; found != 1<<len(requiredFields)-1 && err == nil; i++ {
 		if found&(1<<i) == 0 {
@@ -137,9 +150,17 @@ func (p *logParser) read(log *Log) (removed bool, err error) {
 	return removed, err
 }
 
+// value passes the next value, and returns its text with no digit escaped.
+func (p *logParser) value() []byte {
+	if p.escaped {
+		return rawjson.Plain(p.Value())
+	}
+	return p.Value()
+}
+
 func (p *logParser) readTopics() (_ []common.Hash, ok bool) {
 	if !p.EnterList() {
-		return p.topics.take(0), isNull(p.Value())
+		return p.topics.take(0), isNull(p.value())
 	}
 	read, ok := make([]common.Hash, 0, maxTopics), true
 	for p.Item() {
@@ -147,7 +168,7 @@ func (p *logParser) readTopics() (_ []common.Hash, ok bool) {
 		if len(read) == 0 {
 			ok = p.readRepeated(topic[:], &p.signature) && ok
 		} else {
-			ok = fixedOf(topic[:], p.Value()) && ok
+			ok = fixedOf(topic[:], p.value()) && ok
 		}
 		if ok {
 			read = append(read, topic)
@@ -165,7 +186,7 @@ type repeated struct {
 // readRepeated fills dst from a hex string of exactly that size, with no decoding for a repeat.
 func (p *logParser) readRepeated(dst []byte, last *repeated) bool {
 	if !p.Skip(last.text) {
-		if last.text = p.Value(); !fixedOf(last.value[:len(dst)], last.text) {
+		if last.text = p.value(); !fixedOf(last.value[:len(dst)], last.text) {
 			last.text = nil
 			return false
 		}

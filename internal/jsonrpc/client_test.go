@@ -387,6 +387,11 @@ func TestOverHTTP(t *testing.T) {
 		assert.Empty(t, observed[0].Errors)
 		assert.Equal(t, map[string]int{"echo": 1}, observed[1].Errors)
 	})
+	t.Run("a byte order mark and escapes", func(t *testing.T) {
+		mustEcho(t, inMemory(t, func(w http.ResponseWriter, _ *http.Request, calls []call) bool {
+			return reply(w, http.StatusOK, "\uFEFF"+`{"\u0072esult":0,"id":"\u003`+string(calls[0].ID)+`"}`)
+		}), 1)
+	})
 	t.Run("an endless reply", func(t *testing.T) {
 		e := connect(t, chainsink.RPC{URLs: []string{listen(t, func(w http.ResponseWriter, _ *http.Request, _ []call) bool {
 			for {

@@ -14,7 +14,7 @@ type answer struct{ id, result, failure []byte }
 
 // splitReply returns the responses of a reply, and none if it is not JSON.
 func splitReply(reply []byte) (answers []answer) {
-	c := rawjson.New(reply)
+	c := rawjson.New(bytes.TrimPrefix(reply, []byte("\uFEFF")))
 	if c.EnterList() {
 		for c.Item() {
 			answers = append(answers, readAnswer(&c))
@@ -38,13 +38,15 @@ func readAnswer(c *rawjson.Cursor) (a answer) {
 	for name, ok := c.Field(); ok; name, ok = c.Field() {
 		switch value := c.Value(); string(name) {
 		case "id":
-			a.id = value
+			a.id = rawjson.Plain(value)
 		case "result":
 			a.result = value
 		case "error":
 			a.failure = value
 		case "message":
 			hasMessage = true
+		default:
+			c.Check(value)
 		}
 	}
 	if hasMessage && a.result == nil && a.failure == nil { // Some gateways send the error bare.

@@ -6,7 +6,9 @@ package rawjson
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
+	"slices"
 )
 
 // ErrBroken reports text that is not JSON.
@@ -72,7 +74,7 @@ func (c *Cursor) EnterObject() bool {
 func (c *Cursor) Item() bool { return c.member(']') }
 
 // Field moves to the value of the object's next field, or leaves the object and returns false.
-// Escapes in the name are left as they are.
+// The name is as [Plain] gives it.
 func (c *Cursor) Field() (name []byte, ok bool) {
 	if !c.member('}') {
 		return nil, false
@@ -81,7 +83,32 @@ func (c *Cursor) Field() (name []byte, ok bool) {
 		c.fail()
 		return nil, false
 	}
-	return name[1 : len(name)-1], true
+	if slices.ContainsFunc(name, func(b byte) bool { return b < ' ' || b == '\\' }) {
+		c.Check(name)
+		name = Plain(name)
+	}
+	return name[1 : len(name)-1], !c.broken
+}
+
+// Check breaks the cursor unless value is JSON. A damaged value that nobody reads may have
+// swallowed its neighbours.
+func (c *Cursor) Check(value []byte) {
+	if !json.Valid(value) {
+		c.fail()
+	}
+}
+
+// Plain returns a value's text, but a string's with no letter or digit escaped.
+func Plain(value []byte) []byte {
+	if bytes.IndexByte(value, '\\') < 0 {
+		return value
+	}
+	var s string
+	if json.Unmarshal(value, &s) != nil {
+		return value
+	}
+	plain, _ := json.Marshal(s)
+	return plain
 }
 
 // A Shape is how the objects of one text have spelled their fields so far. Those of a list mostly
