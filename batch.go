@@ -188,7 +188,7 @@ func (p *pipeline) hold(j *job, bytes int) {
 
 func (p *pipeline) ready(j *job) {
 	j.state = jobReady
-	p.pacer.lastMemory = j.loaded.memory()
+	p.pacer.lastMemory, _ = j.loaded.memory()
 	p.hold(j, p.pacer.lastMemory)
 }
 

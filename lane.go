@@ -25,8 +25,11 @@ type lane struct {
 // queued is a batch whose seam is checked, with its share of the buffer.
 type queued struct {
 	*batch
-	bytes int
+	claim *claim
 }
+
+// A claim is bytes of the buffer, and how many lanes have yet to write what takes them.
+type claim struct{ bytes, lanes int }
 
 // maxParallelCommits is about where more connections stop helping one table.
 const maxParallelCommits = 4
@@ -107,8 +110,7 @@ func pick[T any](all []T, places []int) []T {
 	return picked
 }
 
-// deal checks the seam before each ready job at the front, and gives each lane its parts. The job's
-// bytes are shared out by the size of those, so that a quick lane frees the buffer for a slow one.
+// deal checks the seam before each ready job at the front, and hands it to the lanes.
 func (p *pipeline) deal() {
 	for len(p.jobs) > 0 && p.jobs[0].state == jobReady {
 		j := p.jobs[0]
@@ -118,40 +120,61 @@ func (p *pipeline) deal() {
 			return
 		}
 		p.parents, p.jobs = append(p.parents[:0], b.tip.Hash), slices.Delete(p.jobs, 0, 1)
+		p.enqueue(b, j.bytes)
+	}
+}
 
-		shares, total := make([]queued, len(p.lanes)), 0
-		for i, l := range p.lanes {
-			own := *b
-			if l.places != nil {
-				own.parts = pick(b.parts, l.places)
-			}
-			shares[i] = queued{&own, own.memory()}
-			total += shares[i].bytes
+// enqueue gives each lane its parts of b. The batch's bytes are shared out by the size of those, so
+// that a quick lane frees the buffer for a slow one. Lanes whose rows point into what was loaded
+// have one claim between them, since any of them keeps all of it alive.
+func (p *pipeline) enqueue(b *batch, bytes int) {
+	joint := new(claim)
+	claims, total := []*claim{joint}, 0
+	for _, l := range p.lanes {
+		own := *b
+		if l.places != nil {
+			own.parts = pick(b.parts, l.places)
 		}
-		p.bytes -= j.bytes
-		for i, share := range shares {
-			share.bytes = int(float64(j.bytes) * float64(share.bytes) / float64(max(1, total)))
-			p.bytes += share.bytes
-			p.lanes[i].queue = append(p.lanes[i].queue, share)
+		size, keepsLoad := own.memory()
+		c := joint
+		if !keepsLoad {
+			c = new(claim)
+			claims = append(claims, c)
+		}
+		c.bytes, c.lanes, total = c.bytes+size, c.lanes+1, total+size
+		l.queue = append(l.queue, queued{&own, c})
+	}
+	p.bytes -= bytes
+	for _, c := range claims {
+		c.bytes = int(float64(bytes) * float64(c.bytes) / float64(max(1, total)))
+		p.bytes += c.bytes
+	}
+}
+
+// release frees each claim that no other lane still has.
+func (p *pipeline) release(claims []*claim) {
+	for _, c := range claims {
+		if c.lanes--; c.lanes == 0 {
+			p.bytes -= c.bytes
 		}
 	}
 }
 
 // take returns the batches for one commit: below the height end, and up to so many bytes and blocks.
-func (l *lane) take(end uint64, maxBytes int, maxBlocks uint64) (batches []*batch, bytes int) {
+func (l *lane) take(end uint64, maxBytes int, maxBlocks uint64) (batches []*batch, claims []*claim, bytes int) {
 	for _, q := range l.queue {
-		if len(batches) > 0 && (q.First >= end || bytes+q.bytes > maxBytes || q.Last-batches[0].First >= maxBlocks) {
+		if len(batches) > 0 && (q.First >= end || bytes+q.claim.bytes > maxBytes || q.Last-batches[0].First >= maxBlocks) {
 			break
 		}
-		batches, bytes = append(batches, q.batch), bytes+q.bytes
+		batches, claims, bytes = append(batches, q.batch), append(claims, q.claim), bytes+q.claim.bytes
 	}
 	l.queue = slices.Delete(l.queue, 0, len(batches))
-	return batches, bytes
+	return batches, claims, bytes
 }
 
 func (l *lane) queuedBytes() (bytes int) {
 	for _, q := range l.queue {
-		bytes += q.bytes
+		bytes += q.claim.bytes
 	}
 	return bytes
 }

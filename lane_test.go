@@ -2,6 +2,7 @@ package chainsink_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -42,4 +43,47 @@ func testSlowDestination(t *testing.T, unordered bool) {
 
 	require.NoError(t, f.converge(quick, slow, dependent))
 	f.requireExact("ledger", "slow", "dependent")
+}
+
+func TestQuickLanesDoNotFreeWhatASlowOneKeeps(t *testing.T) {
+	f := newFixture(t, "slow", "second", "third")
+	f.grow(400)
+	// The rows hold strings, and the source counts 200 bytes for a block.
+	const bufferBlocks = 50
+	f.config.MaxBufferBytes, f.config.MaxBatchBlocks = 200*bufferBlocks, 5
+	f.config.DB = new(wire).pool(t, f.db.URL, 6)
+	t.Cleanup(f.config.DB.Close)
+
+	var quickAt atomic.Uint64
+	quick := then(f.ledger(), func(_ context.Context, _ pgx.Tx, b chainsink.Batch[row]) error {
+		quickAt.Store(b.Last)
+		return nil
+	})
+	slow := then(ledger(f.testChain, "slow"), func(ctx context.Context, tx pgx.Tx, b chainsink.Batch[row]) error {
+		_, err := tx.Exec(ctx, `SELECT pg_sleep(0.02)`)
+		assert.Less(t, quickAt.Load(), b.First+bufferBlocks*3/2)
+		return err
+	})
+	require.NoError(t, f.converge(quick, slow, ledger(f.testChain, "second"), ledger(f.testChain, "third")))
+	f.requireExact("ledger", "slow", "second", "third")
+}
+
+func TestHeadIsListedDuringAFirstBackfill(t *testing.T) {
+	for name, unordered := range map[string]bool{"in lanes": false, "in ranges": true} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, "hung")
+			f.grow(400)
+			f.config.MaxBatchBlocks = 10
+			quick, hung := f.ledger(), ledger(f.testChain, "hung")
+			quick.OrderIndependent, hung.OrderIndependent = unordered, unordered
+			f.follow(f.chain(quick, then(hung, func(ctx context.Context, _ pgx.Tx, b chainsink.Batch[row]) error {
+				if b.Last > 100 {
+					<-ctx.Done()
+				}
+				return ctx.Err()
+			})))
+			f.eventually(func() bool { return f.state("ledger").Next > 0 }, "a commit")
+			assert.EqualValues(t, 400, f.state("ledger").Head)
+		})
+	}
 }

@@ -118,15 +118,16 @@ type batch struct {
 
 // memory is about how much the decoded batch takes. Rows that point elsewhere may keep all that was
 // loaded alive, and are taken to be as large as that.
-func (b *batch) memory() int {
-	own, loaded := len(b.headers)*(int(reflect.TypeFor[Header]().Size())+8*len(b.parts)), 0
+func (b *batch) memory() (bytes int, keepsLoad bool) {
+	bytes = len(b.headers) * (int(reflect.TypeFor[Header]().Size()) + 8*len(b.parts))
 	for _, p := range b.parts {
 		size, known := p.rows.bytes()
-		if own += size; !known {
-			loaded = b.bytes
-		}
+		bytes, keepsLoad = bytes+size, keepsLoad || !known
 	}
-	return max(own, loaded)
+	if keepsLoad {
+		bytes = max(bytes, b.bytes)
+	}
+	return bytes, keepsLoad
 }
 
 // joinBatches makes one of consecutive batches.

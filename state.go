@@ -31,7 +31,7 @@ type State struct {
 	// Start is its first height, Next the first that it has not indexed, and Floor the lowest that
 	// a reorg may undo.
 	Start, Next, Floor uint64
-	// Head is the chain's head when the main task last moved.
+	// Head is the chain's head when the main task last had work.
 	Head uint64
 	// Generation rises with each prune, rewind and reset.
 	Generation int64

@@ -248,6 +248,12 @@ func (s *step) advance(ctx context.Context, members []*member, end uint64, deadl
 	}
 
 	lanes, end := s.planLanes(members, end)
+	// Lanes and ranges do not move the main task, and so would leave the stored head as it was.
+	if s.only == nil && (len(lanes) > 1 || lanes[0].writeRange != nil) {
+		if _, err := s.db.exec(ctx, advanceMain, s.config.Name, s.mainNext, s.head.Height); err != nil {
+			return err
+		}
+	}
 	p := s.newPipeline(members, next, end, lanes...)
 	p.deadline = deadline
 	for _, m := range members {

@@ -52,7 +52,7 @@ func (p *pipeline) startWrite(ctx context.Context, l *lane) {
 	} else if l.writers > 0 || p.gathering(l) {
 		return
 	}
-	batches, bytes := l.take(end, limit, p.config.MaxBatchBlocks)
+	batches, claims, bytes := l.take(end, limit, p.config.MaxBatchBlocks)
 
 	l.writers++
 	p.gather(l)
@@ -63,7 +63,7 @@ func (p *pipeline) startWrite(ctx context.Context, l *lane) {
 		return write(ctx, b)
 	}, func(err error) {
 		l.writers--
-		p.bytes -= bytes
+		p.release(claims)
 		l.took, p.err = time.Since(began), err
 		if err == nil && !slices.ContainsFunc(p.lanes, func(other *lane) bool { return other.took > l.took }) {
 			p.pacer.committed(bytes, l.took) // The slowest lane sets the size.
