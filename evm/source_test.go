@@ -32,6 +32,10 @@ func TestInvalidConfig(t *testing.T) {
 		{"URLs[0]", chainsink.RPC{URLs: []string{node.URL + "/%SECRET"}}},
 		{"Endpoints[0].RateLimit", chainsink.RPC{Endpoints: []chainsink.Endpoint{{URL: node.URL, RateLimit: -1}}}},
 		{"Timeout", chainsink.RPC{URLs: []string{node.URL}, Timeout: -1}},
+		{"Timeout", chainsink.RPC{URLs: []string{node.URL}, Timeout: 10}},
+		{"URLs[0]", chainsink.RPC{URLs: []string{"http://127.0.0.1:85450"}}},
+		{"Endpoints[0].Header", chainsink.RPC{Endpoints: []chainsink.Endpoint{{URL: node.URL, Header: http.Header{"Key": {"SECRET\n"}}}}}},
+		{"Endpoints[0].Header", chainsink.RPC{Endpoints: []chainsink.Endpoint{{URL: node.URL, Header: http.Header{"Key: SECRET": {""}}}}}},
 		{"Network", chainsink.RPC{URLs: []string{node.URL}, Network: "1"}},
 	} {
 		source := connect(t, tc.config)

@@ -60,8 +60,8 @@ func New(config chainsink.RPC, protocol Protocol) *Client {
 }
 
 func (c *Client) configure() error {
-	if c.config.Timeout < 0 {
-		return invalid("Timeout", errNegative)
+	if c.config.Timeout < time.Millisecond {
+		return invalid("Timeout", fmt.Errorf("it is %s, and must be at least 1ms", c.config.Timeout))
 	}
 	for i, url := range c.config.URLs {
 		if err := c.add(chainsink.Endpoint{URL: url}); err != nil {
@@ -71,6 +71,9 @@ func (c *Client) configure() error {
 	for i, node := range c.config.Endpoints {
 		if !(node.RateLimit >= 0) {
 			return invalid(fmt.Sprintf("Endpoints[%d].RateLimit", i), errNegative)
+		}
+		if err := checkHeader(node.Header); err != nil {
+			return invalid(fmt.Sprintf("Endpoints[%d].Header", i), err)
 		}
 		if err := c.add(node); err != nil {
 			return invalid(fmt.Sprintf("Endpoints[%d].URL", i), err)

@@ -11,6 +11,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -50,6 +52,9 @@ func newEndpoint(c *Client, index int, node chainsink.Endpoint) (*Endpoint, erro
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
 		return nil, errors.New("it is not a valid http:// or https:// URL")
 	}
+	if _, err := strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16); err != nil {
+		return nil, errors.New("its port is above 65535")
+	}
 	header := http.Header{"Content-Type": {"application/json"}, "User-Agent": {"chainsink"}, "Accept-Encoding": {"gzip"}}
 	if u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback() {
 		header.Set("Accept-Encoding", "identity") // Compressing costs more than it saves there.
@@ -61,6 +66,24 @@ func newEndpoint(c *Client, index int, node chainsink.Endpoint) (*Endpoint, erro
 		client: c, index: index, url: node.URL, header: header,
 		redactor: NewRedactor(u, node.Header), pacer: newPacer(node.RateLimit),
 	}, nil
+}
+
+var (
+	headerName  = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
+	controlByte = regexp.MustCompile(`[\x00-\x08\x0a-\x1f\x7f]`)
+)
+
+// checkHeader refuses what net/http would not send, and quotes none of it.
+func checkHeader(header http.Header) error {
+	for name, values := range header {
+		if !headerName.MatchString(name) {
+			return errors.New("a name is empty, or has a colon, a space or another character that HTTP forbids")
+		}
+		if slices.ContainsFunc(values, controlByte.MatchString) {
+			return errors.New("a value has a line break or another control character")
+		}
+	}
+	return nil
 }
 
 // Index returns the endpoint's position, from 0, for a caller that keeps state for each.
