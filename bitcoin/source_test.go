@@ -183,6 +183,17 @@ func TestFailsOverToANodeThatHasTheBlock(t *testing.T) {
 	}
 }
 
+func TestNodeOfAnotherKind(t *testing.T) {
+	t.Parallel()
+	node := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"id":1,"error":{"code":-32601,"message":"the method does not exist"}}`)
+	}))
+	defer node.Close()
+	_, err := newSource(t, nil, node.URL).Network(t.Context())
+	require.ErrorContains(t, err, "not a Bitcoin node")
+	assert.True(t, chainsink.IsPermanent(err))
+}
+
 func TestWrongSettings(t *testing.T) {
 	t.Parallel()
 	btc, lbry := newRig(t, bitcoin.Bitcoin{}, 2), newRig(t, bitcoin.LBRY{}, 2)

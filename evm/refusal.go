@@ -49,10 +49,7 @@ var causes = []struct {
 	{causeTimeout, regexp.MustCompile(`timed out|timeout|deadline exceeded`)},
 }
 
-const (
-	codePruned        = 4444
-	codeUnknownMethod = -32601
-)
+const codePruned = 4444
 
 func causeOf(err error) cause {
 	refusal, refused := errors.AsType[*jsonrpc.Error](err)
@@ -73,7 +70,7 @@ func causeOf(err error) cause {
 		return causeOther
 	case refusal.Code == codePruned:
 		return causePruned
-	case refusal.Code == codeUnknownMethod:
+	case refusal.Code == jsonrpc.CodeNoMethod:
 		return causeUnsupported
 	}
 	for _, known := range causes {

@@ -19,8 +19,7 @@ const (
 	// maxPage is the most ledgers that a server gives at once by default.
 	maxPage = 200
 
-	codeNoMethod = -32601
-	codeTimeout  = -32001
+	codeTimeout = -32001
 )
 
 var (

@@ -27,6 +27,9 @@ var (
 	errUnanswered = errors.New("the reply has no answer to the call")
 )
 
+// CodeNoMethod is the [Error.Code] for a method that the server does not have.
+const CodeNoMethod = -32601
+
 // Error is a server's refusal: a JSON-RPC error under any HTTP status, or a page that is no JSON-RPC.
 type Error struct {
 	// Status is the HTTP status, and Code the JSON-RPC code or 0.
