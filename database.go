@@ -131,6 +131,12 @@ var passingStates = []string{
 	"57",    // cancelled, shutting down, starting up
 }
 
+// mayHaveWaitedForLock reports a deadlock, a lock timeout or a statement timeout.
+func mayHaveWaitedForLock(err error) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{"40P01", "55P03", "57014"}, pgErr.Code)
+}
+
 // classify marks an error that arose on conn, which is nil if connecting failed.
 func classify(err error, conn *pgx.Conn) error {
 	if _, marked := errors.AsType[*markedError](err); marked || err == nil {

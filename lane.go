@@ -41,7 +41,7 @@ const maxParallelCommits = 4
 func (s *step) planLanes(members []*member, end uint64) ([]*lane, uint64) {
 	conns, next := min(backgroundConns(s.db.pool), maxParallelCommits), members[0].next
 	whole := &lane{write: func(ctx context.Context, b *batch) error { return s.commitInOrder(ctx, members, b) }}
-	if conns == 1 || min(end, s.settledEnd) <= next+1 {
+	if conns == 1 || time.Now().Before(s.pacer.serialUntil) || min(end, s.settledEnd) <= next+1 {
 		return []*lane{whole}, end
 	}
 	ranged, groups := group(members, conns)

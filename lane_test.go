@@ -87,3 +87,24 @@ func TestHeadIsListedDuringAFirstBackfill(t *testing.T) {
 		})
 	}
 }
+
+func TestDestinationsThatDeadlockGetThrough(t *testing.T) {
+	f := newFixture(t, "other")
+	f.grow(400)
+	f.exec(`CREATE TABLE names (name text PRIMARY KEY)`)
+	adds := func(index chainsink.Index[row], names ...string) chainsink.Index[row] {
+		return then(index, func(ctx context.Context, tx pgx.Tx, _ chainsink.Batch[row]) error {
+			for _, name := range names {
+				if _, err := tx.Exec(ctx, `INSERT INTO names VALUES ($1) ON CONFLICT DO NOTHING`, name); err != nil {
+					return err
+				}
+				if _, err := tx.Exec(ctx, `SELECT pg_sleep(0.2)`); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	require.NoError(t, f.converge(adds(f.ledger(), "a", "b"), adds(ledger(f.testChain, "other"), "b", "a")))
+	f.requireExact("ledger", "other")
+}

@@ -17,6 +17,8 @@ type pacer struct {
 	lastBytes, lastMemory int
 	// commitBytes is how much one transaction should take.
 	commitBytes int
+	// serialUntil is when the task may again have several transactions at once.
+	serialUntil time.Time
 }
 
 const (
@@ -30,6 +32,8 @@ const (
 
 	// commitTime is how long a transaction should take at most.
 	commitTime = 4 * time.Second
+	// serialTime is how long a task keeps to one transaction after its writers may have blocked each other.
+	serialTime = time.Minute
 )
 
 func newPacer(config Config) *pacer {
@@ -92,6 +96,10 @@ func (p *pacer) committed(bytes int, took time.Duration) {
 }
 
 // commitFailed shrinks loads too, since a timeout in the database may hit every batch of that size.
-func (p *pacer) commitFailed(bytes int) {
+// Writers that want the same rows would fail the same way at each try, so they then take turns.
+func (p *pacer) commitFailed(bytes int, err error) {
 	p.commitBytes = max(min(p.commitBytes, bytes)/2, p.commitBytes/8)
+	if mayHaveWaitedForLock(err) {
+		p.serialUntil = time.Now().Add(serialTime)
+	}
 }

@@ -68,7 +68,7 @@ func (p *pipeline) startWrite(ctx context.Context, l *lane) {
 		if err == nil && !slices.ContainsFunc(p.lanes, func(other *lane) bool { return other.took > l.took }) {
 			p.pacer.committed(bytes, l.took) // The slowest lane sets the size.
 		} else if err != nil && isTransient(err, false) && !errors.Is(err, errStale) {
-			p.pacer.commitFailed(bytes)
+			p.pacer.commitFailed(bytes, err)
 		}
 	})
 }
