@@ -68,8 +68,8 @@ func parseFlags(flags *flag.FlagSet, args []string) (options, error) {
 		return opts, err
 	case flags.NArg() > 0:
 		return opts, fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case !(opts.Scale > 0) || opts.Repetitions < 1:
-		return opts, errors.New("-scale and -repeat must be above zero")
+	case !(opts.Scale > 0) || opts.Repetitions < 1 || opts.timeout <= 0:
+		return opts, errors.New("-scale, -repeat and -timeout must be above zero")
 	case opts.workloads == nil && opts.features == nil:
 		opts.workloads, opts.features = workloads, features
 	}
@@ -77,6 +77,13 @@ func parseFlags(flags *flag.FlagSet, args []string) (options, error) {
 }
 
 func benchmark(ctx context.Context, opts options) error {
+	if opts.jsonPath != "" { // Find a bad path now, and leave an earlier report until this one is done.
+		file, err := os.OpenFile(opts.jsonPath, os.O_WRONLY|os.O_CREATE, 0o644)
+		if err != nil {
+			return fmt.Errorf("-json: %w", err)
+		}
+		_ = file.Close()
+	}
 	dir, err := os.MkdirTemp("", "chainsink-bench-")
 	if err != nil {
 		return err

@@ -48,7 +48,7 @@ func (w *Worker) Timeout(*river.Job[Args]) time.Duration { return cmp.Or(w.JobTi
 // Work implements [river.Worker]. It cancels a job whose error no retry will mend.
 func (w *Worker) Work(ctx context.Context, job *river.Job[Args]) error {
 	for _, chain := range w.Chains {
-		if chain.ID().Chain != job.Args.Chain {
+		if chain == nil || chain.ID().Chain != job.Args.Chain {
 			continue
 		}
 		switch err := chain.IndexShare(ctx, job.Args.Share); {
