@@ -51,7 +51,9 @@ func (p *poller) expected() (usual, earliest time.Duration) {
 		return 0, 0
 	}
 	sorted := slices.Sorted(slices.Values(p.gaps))
-	return sorted[len(sorted)/2], sorted[0] * 85 / 100
+	usual, shortest := sorted[len(sorted)/2], sorted[0]
+	// The steadier the chain, the less margin the shortest gap needs.
+	return usual, shortest - min(max(sorted[len(sorted)-1]-shortest, usual/25), shortest*15/100)
 }
 
 // wait polls seldom while no block is due, often while one is, and ever less once it is overdue.

@@ -20,7 +20,7 @@ func TestPollingAdapts(t *testing.T) {
 		polls   float64
 		latency time.Duration
 	}{
-		"12 s":         {between(11800*time.Millisecond, 12200*time.Millisecond), 12, 250 * time.Millisecond},
+		"12 s":         {between(11800*time.Millisecond, 12200*time.Millisecond), 12, 100 * time.Millisecond},
 		"12 s, jitter": {between(10*time.Second, 14*time.Second), 12, 400 * time.Millisecond},
 		"0.5 to 1.2 s": {between(500*time.Millisecond, 1200*time.Millisecond), 12, 60 * time.Millisecond},
 		"250 ms":       {between(240*time.Millisecond, 260*time.Millisecond), 12, 15 * time.Millisecond},
