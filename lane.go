@@ -83,6 +83,7 @@ func group(members []*member, conns int) (ranged []int, groups [][]int) {
 			}
 		}
 	}
+	// With ranges, a dependency's cursor would move only after its dependent had to check it.
 	takesRanges := func(m *member) bool { return m.takesRanges() && !tied[m.name] }
 	if slices.ContainsFunc(members, takesRanges) {
 		conns--

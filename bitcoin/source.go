@@ -62,7 +62,7 @@ func (s *Source) Network(ctx context.Context) (chainsink.Network, error) {
 
 func (s *Source) identify(ctx context.Context, e *jsonrpc.Endpoint) (string, error) {
 	hashes, err := s.node(e).hashes(ctx, 0, 1)
-	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && refusal.Code == jsonrpc.CodeNoMethod {
+	if jsonrpc.CodeOf(err) == jsonrpc.CodeNoMethod {
 		return "", chainsink.Permanent(fmt.Errorf("it is not a Bitcoin node: %w", err))
 	} else if err != nil {
 		return "", err

@@ -134,7 +134,7 @@ func (s *Source) ExecutablesAt(ctx context.Context, contracts []string, ledger u
 		}
 		replaced, err := s.firstReplaced(ctx, contract, ledger, entry.LastModified)
 		switch {
-		case errors.Is(err, chainsink.ErrPruned), refusalCode(err) == jsonrpc.CodeNoMethod:
+		case errors.Is(err, chainsink.ErrPruned), jsonrpc.CodeOf(err) == jsonrpc.CodeNoMethod:
 		case err != nil:
 			return nil, chainsink.Transient(err)
 		case replaced != nil:

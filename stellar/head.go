@@ -27,7 +27,7 @@ func askWindow(ctx context.Context, e *jsonrpc.Endpoint) (w window, err error) {
 		w = window{v.GetUint64("oldestLedger"), v.GetUint64("latestLedger"), v.GetUint64("ledgerRetentionWindow")}
 		return nil
 	})
-	if w.latest > 0 || (err != nil && refusalCode(err) == 0) {
+	if w.latest > 0 || (err != nil && jsonrpc.CodeOf(err) == 0) {
 		return w, err
 	}
 	_, err = e.Call(ctx, jsonrpc.Options{}, "getLatestLedger", nil, func(v *fastjson.Value) error {

@@ -46,7 +46,7 @@ func (s *Source) ledgers(ctx context.Context, e *jsonrpc.Endpoint, r chainsink.R
 			return p.ledgers, nil
 		}
 		stated := refusalNumbers(err, limitText)
-		tooMuch := errors.Is(err, jsonrpc.ErrTimeout) || errors.Is(err, jsonrpc.ErrTooLarge) || refusalCode(err) == codeTimeout
+		tooMuch := errors.Is(err, jsonrpc.ErrTimeout) || errors.Is(err, jsonrpc.ErrTooLarge) || jsonrpc.CodeOf(err) == codeTimeout
 		switch {
 		case count > 1 && stated != nil:
 			limit.Refused(count, stated[0])
@@ -116,14 +116,6 @@ func outsideWindow(e *jsonrpc.Endpoint, err error, ledger uint64) error {
 		cause = chainsink.ErrPruned
 	}
 	return fmt.Errorf("ledger %d: %s holds ledgers %d to %d: %w", ledger, e, held[0], held[1], cause)
-}
-
-// refusalCode returns the JSON-RPC code of a server's error, or 0.
-func refusalCode(err error) int {
-	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok {
-		return refusal.Code
-	}
-	return 0
 }
 
 // refusalNumbers returns the numbers that pattern captures in a server's error, or nil.

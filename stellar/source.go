@@ -51,7 +51,7 @@ func (s *Source) identify(ctx context.Context, e *jsonrpc.Endpoint) (string, err
 		return nil
 	})
 	switch {
-	case refusalCode(err) == jsonrpc.CodeNoMethod, err == nil && passphrase == "":
+	case jsonrpc.CodeOf(err) == jsonrpc.CodeNoMethod, err == nil && passphrase == "":
 		return "", chainsink.Permanent(fmt.Errorf("%s is not a Stellar RPC server: it gives no network passphrase", e))
 	case err != nil:
 		return "", err

@@ -30,6 +30,14 @@ var (
 // CodeNoMethod is the [Error.Code] for a method that the server does not have.
 const CodeNoMethod = -32601
 
+// CodeOf returns the code of the [*Error] that err wraps, or 0.
+func CodeOf(err error) int {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return refusal.Code
+	}
+	return 0
+}
+
 // Error is a server's refusal: a JSON-RPC error under any HTTP status, or a page that is no JSON-RPC.
 type Error struct {
 	// Status is the HTTP status, and Code the JSON-RPC code or 0.

@@ -1,5 +1,5 @@
 // Package rawjson walks JSON text without building a tree, which would take several times the
-// text's size and most of a backfill's processor time.
+// text's size, and longer to read.
 //
 // It checks only the objects and lists that it enters. Whoever takes a value's text checks that.
 package rawjson
